@@ -1,0 +1,3 @@
+//! IBTL's driver for Mellanox ConnectX (Hermon) InfiniBand adapters.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! The `ibtl` command.
+
+fn main() {}

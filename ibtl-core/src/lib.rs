@@ -1,0 +1,3 @@
+//! An InfiniBand transport layer for Rust kernels and unikernels.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! Simulated InfiniBand adapters, switches and links, for testing with no card.

@@ -1,0 +1,14 @@
+//! InfiniBand identifiers and wire formats.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod address;
+mod key;
+mod link;
+mod sequence;
+
+pub use address::{Gid, Guid, Lid, Qpn};
+pub use key::{PKey, QKey, RKey};
+pub use link::{Mtu, PortState, ServiceLevel};
+pub use sequence::Psn;

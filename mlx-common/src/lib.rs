@@ -1,0 +1,3 @@
+//! What IBTL's drivers for Mellanox Tavor and Hermon adapters share.
+
+#![no_std]

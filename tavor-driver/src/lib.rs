@@ -1,0 +1,3 @@
+//! IBTL's driver for Mellanox InfiniHost (Tavor) InfiniBand adapters.
+
+#![no_std]
