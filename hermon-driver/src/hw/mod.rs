@@ -1,0 +1,1 @@
+//! Hermon's bit layouts, for the driver and for the device model.

@@ -1,0 +1,5 @@
+//! Bit layouts that both chips share, for the drivers and for the device models.
+
+mod field;
+
+pub use field::{Bytes, Field, Flag, Wide};
