@@ -1,0 +1,222 @@
+//! What the fabric asks of the things that it connects, and what a card may ask of its host.
+//!
+//! Devices do nothing by themselves. Time is a [`Duration`] since the fabric began, and is passed
+//! in. After any call that takes `&mut self`, the fabric calls [`Device::step`], offers each free
+//! link to [`Device::transmit`], and then asks for [`Device::next_deadline`]. Otherwise it leaves
+//! the device alone until that deadline.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ibtl_wire::{Guid, Lid};
+
+/// What a card reaches outside itself: its host's memory and interrupt controller.
+///
+/// The card calls these while the fabric is borrowed, so they must not call back into it.
+pub trait Bus: Send + Sync {
+    /// Fills `into` from the host's memory at the bus address `address`.
+    fn read(&self, address: u64, into: &mut [u8]) -> Result<(), DmaFault>;
+
+    /// Stores `bytes` at `address`. Stores become visible in the order of the calls.
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault>;
+
+    /// Whether the host has enabled MSI-X, if it keeps that state outside the card, as a
+    /// hypervisor does. With `None`, the card's own capability and vector table decide.
+    fn msix_enabled(&self) -> Option<bool> {
+        None
+    }
+
+    /// Sends the message of an MSI-X vector.
+    fn signal_msix(&self, vector: u16);
+
+    /// Raises or lowers the INTx line.
+    fn set_intx(&self, asserted: bool);
+
+    /// How many write barriers the host had issued when it made the register write that the card
+    /// is now handling, or `None` if barriers cannot be seen from here. If the count has not
+    /// moved since an earlier register write, the host's stores in between are still hidden.
+    fn write_barriers(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// A DMA that reached no memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no memory is mapped at bus address {address:#x}")]
+pub struct DmaFault {
+    address: u64,
+}
+
+impl DmaFault {
+    /// A fault at the bus address `address`.
+    pub const fn new(address: u64) -> Self {
+        Self { address }
+    }
+
+    /// The bus address.
+    pub const fn address(self) -> u64 {
+        self.address
+    }
+}
+
+/// A rule of the hardware that a driver broke.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("broken rule \"{rule}\": {detail}")]
+pub struct Violation {
+    rule: &'static str,
+    detail: String,
+}
+
+impl Violation {
+    pub(crate) fn new(rule: &'static str, detail: impl fmt::Display) -> Self {
+        let detail = detail.to_string();
+        Self { rule, detail }
+    }
+
+    /// The rule's name, such as `command order`.
+    pub fn rule(&self) -> &'static str {
+        self.rule
+    }
+
+    /// What the driver did.
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+}
+
+/// A kind of adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Chip {
+    /// ConnectX.
+    Hermon,
+    /// InfiniHost.
+    Tavor,
+}
+
+impl Chip {
+    /// Every chip that has a model.
+    pub const ALL: &[Self] = &[Self::Hermon, Self::Tavor];
+
+    /// Its name in lower case.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Hermon => "hermon",
+            Self::Tavor => "tavor",
+        }
+    }
+}
+
+impl fmt::Display for Chip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A way for a card to misbehave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CardFault {
+    /// The next firmware command takes this long.
+    SlowCommand(Duration),
+    /// The next firmware command never ends. A reset cures it.
+    HungCommand,
+    /// One firmware command does nothing and fails.
+    FailedCommand {
+        /// How many commands succeed before it.
+        after: u32,
+        /// The status that it returns.
+        status: u8,
+    },
+    /// The firmware reports a catastrophic error, and the card stops until it is reset.
+    Catastrophe,
+    /// The card leaves the bus: reads give all ones, writes are lost, and DMA stops.
+    Vanish,
+}
+
+/// A thing with ports: an adapter or a switch. Ports count from 1.
+pub(crate) trait Device: Send {
+    /// The number of ports that can take a cable.
+    fn port_count(&self) -> u8;
+
+    /// Whether `port` has room for a packet. While it has none, packets wait on the link, and the
+    /// far end is not asked for more.
+    fn can_receive(&self, _port: u8) -> bool {
+        true
+    }
+
+    /// Takes a packet, from LRH to VCRC. The link has already discarded those with a wrong VCRC.
+    fn receive(&mut self, now: Duration, port: u8, packet: Vec<u8>);
+
+    /// Notes that the link discarded a damaged packet on its way into `port`.
+    fn receive_damaged(&mut self, _port: u8) {}
+
+    /// The next packet that leaves `port`, from LRH to VCRC. It is asked for only when the link is
+    /// up and can take one, so a packet is best built here.
+    fn transmit(&mut self, now: Duration, port: u8) -> Option<Vec<u8>>;
+
+    /// Notes that the physical link of `port` came up or went down. All begin down.
+    fn set_link(&mut self, now: Duration, port: u8, up: bool);
+
+    /// Does the work that is due. It may stop early and ask to go on by a deadline of `now`.
+    fn step(&mut self, now: Duration);
+
+    /// When [`step`](Self::step) next has work. Packets that wait for a link need no deadline.
+    fn next_deadline(&self) -> Option<Duration>;
+
+    /// Stands in for a subnet manager: from now on, and across resets, `port` has this LID and
+    /// becomes Active whenever it would be in Init. A switch gets one call, for port 0, which
+    /// covers all its ports.
+    fn preset_port(&mut self, now: Duration, port: u8, lid: Lid);
+
+    /// Stands in for a subnet manager: a switch forwards `lid` through `port`.
+    fn preset_route(&mut self, _lid: Lid, _port: u8) {}
+
+    /// Stands in for a subnet manager: a switch copies the group `lid` to `ports`.
+    fn preset_multicast(&mut self, _lid: Lid, _ports: &[u8]) {}
+}
+
+/// What makes one card differ from another of its chip.
+pub(crate) struct CardSetup {
+    /// The node's GUID. Port `n` has this plus `n`; the low 4 bits are zero.
+    pub guid: Guid,
+    /// Decides the card's noise, delays and reserved counts.
+    pub seed: u64,
+    /// Its host.
+    pub bus: Arc<dyn Bus>,
+}
+
+/// A PCI function. Bytes are in the bus's order, and an access may have any offset and length.
+///
+/// The simulated host posts register writes, as PCI does: they arrive in order, before the next
+/// read and before the clock moves, but memory may have changed since.
+pub(crate) trait Card: Device {
+    /// Reads configuration space.
+    fn read_config(&mut self, now: Duration, offset: u16, into: &mut [u8]);
+
+    /// Writes configuration space.
+    fn write_config(&mut self, now: Duration, offset: u16, bytes: &[u8]);
+
+    /// The size of what the base address register `bar` (0 to 5) maps, or 0.
+    fn bar_size(&self, bar: u8) -> u64;
+
+    /// Reads registers.
+    fn read_bar(&mut self, now: Duration, bar: u8, offset: u64, into: &mut [u8]);
+
+    /// Writes registers.
+    fn write_bar(&mut self, now: Duration, bar: u8, offset: u64, bytes: &[u8]);
+
+    /// A reset from the bus, as at power-on: the card forgets all host memory and answers at once.
+    fn reset(&mut self, now: Duration);
+
+    /// The rules broken since the last call. A card keeps a bounded number, the oldest first.
+    /// The simulated host reports a [`DmaFault`] itself.
+    fn take_violations(&mut self) -> Vec<Violation>;
+
+    /// Makes the card misbehave.
+    fn inject(&mut self, now: Duration, fault: CardFault);
+
+    /// How many request packets it has sent again, over its whole life.
+    fn retransmissions(&self) -> u64;
+}
