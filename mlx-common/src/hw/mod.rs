@@ -3,3 +3,7 @@
 mod field;
 
 pub use field::{Bytes, Field, Flag, Wide};
+pub mod av;
+pub mod qp;
+pub mod syndrome;
+pub mod wqe;
