@@ -6,6 +6,7 @@
 mod address;
 mod key;
 mod link;
+pub mod mad;
 mod sequence;
 
 pub use address::{Gid, Guid, Lid, Qpn};
