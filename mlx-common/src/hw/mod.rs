@@ -1,6 +1,16 @@
 //! Bit layouts that both chips share, for the drivers and for the device models.
 
+pub mod command;
+pub mod eqe;
 mod field;
+pub mod hcr;
+pub mod mad_ifc;
+pub mod mpt;
+pub mod mtt;
+pub mod multicast;
+pub mod pci;
+pub mod query_adapter;
+pub mod query_fw;
 
 pub use field::{Bytes, Field, Flag, Wide};
 pub mod av;
