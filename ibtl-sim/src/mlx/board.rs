@@ -1,0 +1,197 @@
+//! What every part of a card needs at hand: the time, noise, DMA, and the record of broken rules.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::rule::Rule;
+use crate::device::{Bus, Violation};
+use crate::random::Random;
+
+/// The page of the command interface, and the smallest that an MTT entry maps.
+pub(crate) const PAGE: u64 = 1 << LOG_PAGE;
+pub(crate) const LOG_PAGE: u32 = 12;
+const KEPT_VIOLATIONS: usize = 64;
+
+/// A firmware command failed with this status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Refusal(pub u8);
+
+/// The card has met a catastrophic error, so the work in hand is abandoned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Halted;
+
+impl From<Halted> for Refusal {
+    fn from(_: Halted) -> Self {
+        const INTERNAL_ERROR: u8 = 1;
+        Self(INTERNAL_ERROR)
+    }
+}
+
+/// Why the card stopped, as the top byte of its error buffer gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Catastrophe {
+    Internal = 0,
+    Bus = 3,
+}
+
+pub(crate) struct Board {
+    pub now: Duration,
+    pub random: Random,
+    /// Mirrors the bit of the PCI command register.
+    pub is_bus_master: bool,
+    bus: Arc<dyn Bus>,
+    on_card: OnCardMemory,
+    catastrophe: Option<Catastrophe>,
+    violations: Vec<Violation>,
+}
+
+impl Board {
+    pub fn new(bus: Arc<dyn Bus>, seed: u64) -> Self {
+        Self {
+            now: Duration::ZERO,
+            random: Random::new(seed),
+            is_bus_master: false,
+            bus,
+            on_card: OnCardMemory::default(),
+            catastrophe: None,
+            violations: Vec::new(),
+        }
+    }
+
+    /// Forgets the catastrophe and the card's own memory. Broken rules stay on record.
+    pub fn reset(&mut self) {
+        self.on_card = OnCardMemory::default();
+        self.catastrophe = None;
+    }
+
+    /// From now on these addresses reach the card's own memory, not the host's.
+    pub fn claim(&mut self, addresses: Range<u64>) {
+        self.on_card.addresses = addresses;
+    }
+
+    pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Halted> {
+        if self.on_card.holds(address, into.len()) {
+            self.on_card.read(address, into);
+            return Ok(());
+        }
+        self.begin_dma()?;
+        let done = self.bus.read(address, into);
+        done.map_err(|_| self.halt(Catastrophe::Bus))
+    }
+
+    pub fn read_array<const N: usize>(&mut self, address: u64) -> Result<[u8; N], Halted> {
+        let mut bytes = [0; N];
+        self.read(address, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Halted> {
+        if self.on_card.holds(address, bytes.len()) {
+            self.on_card.write(address, bytes);
+            return Ok(());
+        }
+        self.begin_dma()?;
+        let done = self.bus.write(address, bytes);
+        done.map_err(|_| self.halt(Catastrophe::Bus))
+    }
+
+    fn begin_dma(&mut self) -> Result<(), Halted> {
+        if self.catastrophe.is_some() {
+            return Err(Halted);
+        }
+        if !self.is_bus_master {
+            self.report(Rule::Reset, "the card needs DMA, but bus mastering is off");
+            return Err(self.halt(Catastrophe::Bus));
+        }
+        Ok(())
+    }
+
+    /// See [`Bus::write_barriers`].
+    pub fn write_barriers(&self) -> Option<u64> {
+        self.bus.write_barriers()
+    }
+
+    /// Stops the card until it is reset. The first cause is the one reported.
+    pub fn halt(&mut self, cause: Catastrophe) -> Halted {
+        self.catastrophe.get_or_insert(cause);
+        Halted
+    }
+
+    pub fn catastrophe(&self) -> Option<Catastrophe> {
+        self.catastrophe
+    }
+
+    pub fn report(&mut self, rule: Rule, detail: impl Display) {
+        if self.violations.len() < KEPT_VIOLATIONS {
+            self.violations.push(Violation::new(rule.name(), detail));
+        }
+    }
+
+    /// Reports a broken rule for which the firmware fails the command.
+    pub fn refuse(&mut self, rule: Rule, status: u8, detail: impl Display) -> Refusal {
+        self.report(rule, detail);
+        Refusal(status)
+    }
+
+    /// Reports a broken rule that the card does not survive.
+    pub fn crash(&mut self, rule: Rule, detail: impl Display) -> Halted {
+        self.report(rule, detail);
+        self.halt(Catastrophe::Internal)
+    }
+
+    pub fn take_violations(&mut self) -> Vec<Violation> {
+        std::mem::take(&mut self.violations)
+    }
+}
+
+/// Memory on the card itself. Pages exist from their first write, and read as zero until then.
+#[derive(Default)]
+struct OnCardMemory {
+    addresses: Range<u64>,
+    pages: HashMap<u64, Box<[u8; PAGE as usize]>>,
+}
+
+impl OnCardMemory {
+    fn holds(&self, address: u64, length: usize) -> bool {
+        self.addresses.contains(&address) && length as u64 <= self.addresses.end - address
+    }
+
+    fn read(&self, address: u64, into: &mut [u8]) {
+        for (page, offset, part) in split_at_pages(address, into.len(), LOG_PAGE) {
+            let into = &mut into[part];
+            match self.pages.get(&page) {
+                Some(bytes) => into.copy_from_slice(&bytes[offset as usize..][..into.len()]),
+                None => into.fill(0),
+            }
+        }
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) {
+        for (page, offset, part) in split_at_pages(address, bytes.len(), LOG_PAGE) {
+            let blank = || Box::new([0; PAGE as usize]);
+            let page = self.pages.entry(page).or_insert_with(blank);
+            page[offset as usize..][..part.len()].copy_from_slice(&bytes[part]);
+        }
+    }
+}
+
+/// Cuts `length` bytes from `start` at the ends of pages. Each piece is a page's number, an offset
+/// in that page, and a range of the bytes.
+pub(crate) fn split_at_pages(
+    start: u64,
+    length: usize,
+    log_page_size: u32,
+) -> impl Iterator<Item = (u64, u64, Range<usize>)> {
+    let page_size = 1u64 << log_page_size;
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let position = start.wrapping_add(done as u64);
+        let offset = position & (page_size - 1);
+        let part = done..done + (page_size - offset).min((length - done) as u64) as usize;
+        done = part.end;
+        (!part.is_empty()).then_some((position >> log_page_size, offset, part))
+    })
+}

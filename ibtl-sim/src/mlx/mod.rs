@@ -1,0 +1,4 @@
+//! What the models of Tavor and Hermon share.
+
+pub(crate) mod board;
+pub(crate) mod rule;
