@@ -146,7 +146,7 @@ pub(crate) trait Device: Send {
         true
     }
 
-    /// Takes a packet, from LRH to VCRC. The link has already discarded those with a wrong VCRC.
+    /// Takes a packet, from LRH to VCRC. The link has already discarded those that it damaged.
     fn receive(&mut self, now: Duration, port: u8, packet: Vec<u8>);
 
     /// Notes that the link discarded a damaged packet on its way into `port`.

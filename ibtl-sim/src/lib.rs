@@ -10,5 +10,17 @@ mod mlx;
 // Subnet management and forwarding.
 
 // Links, the host and the testbed.
+mod fabric;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use device::{Bus, CardFault, Chip, DmaFault, Violation};
+pub use fabric::{
+    CaptureError, CaptureReader, Captured, CardId, Counters, Fabric, FabricGuard, Faults, PortId,
+    SharedFabric, Slot, SwitchId, WallClock,
+};
+
+/// Ignores poison: a failed test still tears its testbed down, and a second panic would abort it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,175 @@
+//! Cables, and the packets on their way along them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ibtl_wire::Lid;
+
+use super::{Fabric, Member, PortId};
+
+/// Four lanes at quad data rate.
+const BYTES_PER_NANOSECOND: u64 = 4;
+const LATENCY: Duration = Duration::from_nanos(100);
+/// The packets that one direction of a link holds before its sender must wait.
+pub(super) const CREDITS: usize = 16;
+/// What a device's unfinished work costs, so that the clock moves even if it never finishes.
+const BUSY_STEP: Duration = Duration::from_nanos(100);
+
+pub(super) struct Flight {
+    pub arrival: Duration,
+    /// `None` for a packet whose VCRC no longer holds.
+    pub packet: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub(super) struct Port {
+    pub peer: Option<PortId>,
+    pub up: bool,
+    pub lid: Option<Lid>,
+    /// In the order of arrival.
+    inbound: VecDeque<Flight>,
+    /// When the last packet sent has wholly left.
+    free_at: Duration,
+}
+
+impl Fabric {
+    /// Cables two ports together, and brings the link up.
+    ///
+    /// # Panics
+    /// If either has a cable, or they are one port.
+    pub fn connect(&mut self, one: PortId, other: PortId) {
+        for (end, peer) in [(one, other), (other, one)] {
+            let earlier = self.port_mut(end).peer.replace(peer);
+            assert!(earlier.is_none(), "{end:?} already has a cable");
+        }
+        self.set_link(one, true);
+    }
+
+    /// Takes the link of `port` down, with the packets on it, or brings it up. A port with no
+    /// cable stays down.
+    pub fn set_link(&mut self, port: PortId, up: bool) {
+        let state = self.port(port);
+        let Some(peer) = state.peer.filter(|_| state.up != up) else {
+            return;
+        };
+        let now = self.now;
+        for end in [port, peer] {
+            let state = self.port_mut(end);
+            state.up = up;
+            state.inbound.clear();
+            let device = self.touch(end.device).device();
+            device.set_link(now, end.number, up);
+        }
+    }
+
+    pub(super) fn port(&self, id: PortId) -> &Port {
+        self.members[id.device]
+            .ports
+            .get(usize::from(id.number).wrapping_sub(1))
+            .unwrap_or_else(|| panic!("{id:?} does not exist"))
+    }
+
+    pub(super) fn port_mut(&mut self, id: PortId) -> &mut Port {
+        self.members[id.device]
+            .ports
+            .get_mut(usize::from(id.number).wrapping_sub(1))
+            .unwrap_or_else(|| panic!("{id:?} does not exist"))
+    }
+
+    /// Gives a device what has arrived, lets it work, and takes what it has to send.
+    pub(super) fn serve(&mut self, index: usize) {
+        self.deliver(index);
+        let Member { model, ports } = &mut self.members[index];
+        model.device().step(self.now);
+        for number in 1..=ports.len() as u8 {
+            self.transmit(PortId::new(index, number));
+        }
+        self.collect_violations(index);
+        self.plan(index);
+    }
+
+    fn deliver(&mut self, index: usize) {
+        let Member { model, ports } = &mut self.members[index];
+        let device = model.device();
+        for (number, port) in (1..=u8::MAX).zip(ports) {
+            let was_full = port.inbound.len() >= CREDITS;
+            while let Some(flight) = port
+                .inbound
+                .pop_front_if(|flight| flight.arrival <= self.now && device.can_receive(number))
+            {
+                match flight.packet {
+                    Some(packet) => device.receive(self.now, number, packet),
+                    None => device.receive_damaged(number),
+                }
+                if let Some(sender) = port.peer.filter(|_| was_full) {
+                    self.schedule.wake_by(sender.device, self.now);
+                }
+            }
+        }
+    }
+
+    fn transmit(&mut self, from: PortId) {
+        let port = self.port(from);
+        let Some(to) = port.peer else { return };
+        if !port.up || port.free_at > self.now || self.port(to).inbound.len() >= CREDITS {
+            return;
+        }
+        let model = &mut self.members[from.device].model;
+        let Some(packet) = model.device().transmit(self.now, from.number) else {
+            return;
+        };
+        let nanoseconds = (packet.len() as u64 / BYTES_PER_NANOSECOND).max(1);
+        let mut free_at = self.now + Duration::from_nanos(nanoseconds);
+        if model.is_card() {
+            free_at += self.faults.facing(&packet).stall(&mut self.fate);
+            self.depart(packet, to, free_at + LATENCY);
+        } else {
+            let (arrival, packet) = (free_at + LATENCY, Some(packet));
+            self.launch(to, Flight { arrival, packet });
+        }
+        self.port_mut(from).free_at = free_at;
+    }
+
+    /// A packet is counted, recorded and harmed only here, whatever the number of its hops.
+    fn depart(&mut self, packet: Vec<u8>, to: PortId, arrival: Duration) {
+        self.counters.packets += 1;
+        self.counters.bytes += packet.len() as u64;
+        if let Some(capture) = &mut self.capture {
+            capture.record(self.now, &packet);
+        }
+        let kept = self.filter.as_mut().is_none_or(|keep| keep(&packet));
+        let faults = self.faults.facing(&packet);
+        if !kept || faults.loses(&mut self.fate) {
+            self.counters.dropped += 1;
+            return;
+        }
+        for flight in faults.flights(&mut self.fate, packet, arrival) {
+            self.launch(to, flight);
+        }
+    }
+
+    fn launch(&mut self, to: PortId, flight: Flight) {
+        self.schedule.wake_by(to.device, flight.arrival);
+        let inbound = &mut self.port_mut(to).inbound;
+        let place = inbound.partition_point(|earlier| earlier.arrival <= flight.arrival);
+        inbound.insert(place, flight);
+    }
+
+    fn plan(&mut self, index: usize) {
+        let now = self.now;
+        let Member { model, ports } = &mut self.members[index];
+        let device = model.device();
+        let deadline = device.next_deadline();
+        let own = deadline.map(|time| if time > now { time } else { now + BUSY_STEP });
+        let links = (1..=u8::MAX).zip(ports).flat_map(|(number, port)| {
+            let arrival = port.inbound.front().map(|flight| flight.arrival.max(now));
+            [
+                arrival.filter(|_| device.can_receive(number)),
+                Some(port.free_at).filter(|&time| time > now),
+            ]
+        });
+        if let Some(time) = links.chain([own]).flatten().min() {
+            self.schedule.wake_by(index, time);
+        }
+    }
+}

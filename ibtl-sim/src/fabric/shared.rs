@@ -1,0 +1,258 @@
+//! A fabric that several hosts and threads share, on virtual time or on the wall clock.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use arrayvec::ArrayVec;
+
+use super::{CardId, Fabric};
+use crate::lock;
+
+/// The register writes that can wait. Beyond that, the writer delivers them itself.
+const POSTED_WRITES: usize = 1 << 16;
+/// The work that one holder of the lock does to catch up with the wall clock. A simulation that
+/// is slower than the wall falls behind it instead of locking everyone out.
+const CATCH_UP_STEPS: usize = 64;
+/// How long the clock's thread stands back for another that wants the lock.
+const GIVE_WAY: Duration = Duration::from_micros(50);
+
+/// A register write on its way to a card.
+pub(crate) struct PostedWrite {
+    pub card: CardId,
+    pub bar: u8,
+    pub offset: u64,
+    pub bytes: ArrayVec<u8, 8>,
+    /// How many write barriers its host had issued.
+    pub barriers: u64,
+}
+
+/// A host's interrupt entry. It reads registers, so it runs only once the fabric is unlocked.
+pub(crate) trait InterruptLine: Send + Sync {
+    fn fire(&self);
+}
+
+/// What reaches the fabric without its lock.
+#[derive(Default)]
+struct Inbox {
+    writes: VecDeque<PostedWrite>,
+    interrupts: VecDeque<Weak<dyn InterruptLine>>,
+    /// The fabric's next deadline, as the last holder of its lock left it.
+    deadline: Option<Duration>,
+    /// While the wall clock rules: one moment by both clocks.
+    epoch: Option<(Instant, Duration)>,
+    clock_sleeps: bool,
+}
+
+impl Inbox {
+    fn wall_time(&self) -> Option<Duration> {
+        self.epoch.map(|(wall, fabric)| fabric + wall.elapsed())
+    }
+}
+
+struct Shared {
+    fabric: Mutex<Fabric>,
+    inbox: Mutex<Inbox>,
+    changed: Condvar,
+    contenders: AtomicUsize,
+    /// [`PostedWrite::barriers`] of the write that was delivered last.
+    barriers: AtomicU64,
+}
+
+/// A [`Fabric`] behind a lock. Clones are the same fabric.
+#[derive(Clone)]
+pub struct SharedFabric(Arc<Shared>);
+
+impl SharedFabric {
+    /// Shares `fabric`. Its time is virtual: it moves only when someone waits or advances it.
+    pub fn new(fabric: Fabric) -> Self {
+        let inbox = Inbox {
+            writes: VecDeque::with_capacity(POSTED_WRITES),
+            ..Inbox::default()
+        };
+        Self(Arc::new(Shared {
+            fabric: Mutex::new(fabric),
+            inbox: Mutex::new(inbox),
+            changed: Condvar::new(),
+            contenders: AtomicUsize::new(0),
+            barriers: AtomicU64::new(0),
+        }))
+    }
+
+    /// The fabric, brought up to the present. Do not call a node's verbs while holding it.
+    pub fn lock(&self) -> FabricGuard<'_> {
+        self.0.contenders.fetch_add(1, Relaxed);
+        let mut fabric = lock(&self.0.fabric);
+        self.0.contenders.fetch_sub(1, Relaxed);
+
+        let inbox = lock(&self.0.inbox);
+        let (waiting, present) = (inbox.writes.len(), inbox.wall_time());
+        drop(inbox);
+        if let Some(present) = present
+            && !(0..CATCH_UP_STEPS).all(|_| fabric.step(present))
+        {
+            fabric.advance_to(present);
+        }
+        for _ in 0..waiting {
+            let Some(write) = lock(&self.0.inbox).writes.pop_front() else {
+                break;
+            };
+            self.0.barriers.store(write.barriers, Relaxed);
+            let mut slot = fabric.card(write.card);
+            slot.write_bar(write.bar, write.offset, &write.bytes);
+        }
+        FabricGuard {
+            fabric,
+            shared: &self.0,
+        }
+    }
+
+    /// Makes its time follow the wall clock, on a thread of its own, until the result is dropped.
+    /// Nothing replays in that time.
+    ///
+    /// # Panics
+    /// If it already does.
+    pub fn follow_wall_clock(&self) -> WallClock {
+        let now = self.lock().now();
+        let earlier = lock(&self.0.inbox).epoch.replace((Instant::now(), now));
+        assert!(earlier.is_none(), "the wall clock already rules");
+        let fabric = self.clone();
+        WallClock {
+            fabric: self.clone(),
+            thread: Some(thread::spawn(move || while fabric.tick() {})),
+        }
+    }
+
+    /// Does what is due, then sleeps until more is. False once the wall clock no longer rules.
+    fn tick(&self) -> bool {
+        drop(self.lock());
+        self.deliver_interrupts();
+        if self.0.contenders.load(Relaxed) > 0 {
+            thread::sleep(GIVE_WAY);
+        }
+        let mut inbox = lock(&self.0.inbox);
+        let Some(present) = inbox.wall_time() else {
+            return false;
+        };
+        let pause = inbox.deadline.unwrap_or(Duration::MAX);
+        let pause = pause.saturating_sub(present);
+        if inbox.writes.is_empty() && inbox.interrupts.is_empty() && !pause.is_zero() {
+            inbox.clock_sleeps = true;
+            let woken = self.0.changed.wait_timeout(inbox, pause);
+            woken.unwrap_or_else(PoisonError::into_inner).0.clock_sleeps = false;
+        }
+        true
+    }
+
+    pub(crate) fn follows_wall_clock(&self) -> bool {
+        lock(&self.0.inbox).epoch.is_some()
+    }
+
+    /// Takes note of a register write, and allocates nothing.
+    pub(crate) fn post(&self, write: PostedWrite) {
+        let mut inbox = lock(&self.0.inbox);
+        inbox.writes.push_back(write);
+        self.0.rouse(&mut inbox);
+        if inbox.writes.len() >= POSTED_WRITES {
+            drop(inbox);
+            drop(self.lock());
+        }
+    }
+
+    /// A handle for a card's bus, which the fabric owns and which therefore must not own it.
+    pub(crate) fn backplane(&self) -> Backplane {
+        Backplane(Arc::downgrade(&self.0))
+    }
+
+    /// Runs the interrupt entries that cards have asked for, and says whether there were any.
+    pub(crate) fn deliver_interrupts(&self) -> bool {
+        let waiting = lock(&self.0.inbox).interrupts.len();
+        for _ in 0..waiting {
+            let line = lock(&self.0.inbox).interrupts.pop_front();
+            if let Some(line) = line.as_ref().and_then(Weak::upgrade) {
+                line.fire();
+            }
+        }
+        waiting > 0
+    }
+}
+
+impl Shared {
+    fn rouse(&self, inbox: &mut Inbox) {
+        if std::mem::take(&mut inbox.clock_sleeps) {
+            self.changed.notify_one();
+        }
+    }
+}
+
+/// What a card's bus may do while the fabric is locked.
+pub(crate) struct Backplane(Weak<Shared>);
+
+impl Backplane {
+    pub fn raise(&self, line: Weak<dyn InterruptLine>) {
+        if let Some(shared) = self.0.upgrade() {
+            let mut inbox = lock(&shared.inbox);
+            inbox.interrupts.push_back(line);
+            shared.rouse(&mut inbox);
+        }
+    }
+
+    pub fn write_barriers(&self) -> Option<u64> {
+        Some(self.0.upgrade()?.barriers.load(Relaxed))
+    }
+}
+
+/// A [`SharedFabric`]'s lock.
+pub struct FabricGuard<'a> {
+    fabric: MutexGuard<'a, Fabric>,
+    shared: &'a Shared,
+}
+
+impl Deref for FabricGuard<'_> {
+    type Target = Fabric;
+
+    fn deref(&self) -> &Fabric {
+        &self.fabric
+    }
+}
+
+impl DerefMut for FabricGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Fabric {
+        &mut self.fabric
+    }
+}
+
+impl Drop for FabricGuard<'_> {
+    fn drop(&mut self) {
+        let mut inbox = lock(&self.shared.inbox);
+        let deadline = self.fabric.next_deadline();
+        if std::mem::replace(&mut inbox.deadline, deadline) != deadline {
+            self.shared.rouse(&mut inbox);
+        }
+    }
+}
+
+/// The thread that keeps a [`SharedFabric`] in step with the wall clock. Dropping it returns the
+/// fabric to virtual time.
+#[must_use = "the fabric returns to virtual time when this is dropped"]
+pub struct WallClock {
+    fabric: SharedFabric,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for WallClock {
+    fn drop(&mut self) {
+        let mut inbox = lock(&self.fabric.0.inbox);
+        inbox.epoch = None;
+        self.fabric.0.rouse(&mut inbox);
+        drop(inbox);
+        if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join)
+            && !thread::panicking()
+        {
+            std::panic::resume_unwind(panic);
+        }
+    }
+}
