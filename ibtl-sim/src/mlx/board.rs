@@ -6,27 +6,25 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mlx_common::hw::command::Status;
+use mlx_common::hw::pci::PAGE_SHIFT;
+
 use super::rule::Rule;
 use crate::device::{Bus, Violation};
 use crate::random::Random;
 
 /// The page of the command interface, and the smallest that an MTT entry maps.
 pub(crate) const PAGE: u64 = 1 << LOG_PAGE;
-pub(crate) const LOG_PAGE: u32 = 12;
+pub(crate) const LOG_PAGE: u32 = PAGE_SHIFT;
 const KEPT_VIOLATIONS: usize = 64;
-
-/// A firmware command failed with this status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Refusal(pub u8);
 
 /// The card has met a catastrophic error, so the work in hand is abandoned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Halted;
 
-impl From<Halted> for Refusal {
+impl From<Halted> for Status {
     fn from(_: Halted) -> Self {
-        const INTERNAL_ERROR: u8 = 1;
-        Self(INTERNAL_ERROR)
+        Self::InternalError
     }
 }
 
@@ -131,9 +129,9 @@ impl Board {
     }
 
     /// Reports a broken rule for which the firmware fails the command.
-    pub fn refuse(&mut self, rule: Rule, status: u8, detail: impl Display) -> Refusal {
+    pub fn refuse(&mut self, rule: Rule, status: Status, detail: impl Display) -> Status {
         self.report(rule, detail);
-        Refusal(status)
+        status
     }
 
     /// Reports a broken rule that the card does not survive.
