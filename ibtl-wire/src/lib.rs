@@ -3,10 +3,13 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+extern crate alloc;
+
 mod address;
 mod key;
 mod link;
 pub mod mad;
+pub mod packet;
 mod sequence;
 
 pub use address::{Gid, Guid, Lid, Qpn};
