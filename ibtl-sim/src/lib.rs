@@ -8,6 +8,7 @@ mod random;
 mod mlx;
 
 // Subnet management and forwarding.
+mod agent;
 
 // Links, the host and the testbed.
 mod fabric;
