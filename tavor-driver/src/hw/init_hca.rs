@@ -6,8 +6,6 @@ mlx_common::layout! {
     SIZE = 0x200;
     /// QUERY_HCA only, in MHz.
     CORE_CLOCK:           0x00c[31:24];
-    /// Address vectors are read by `ADDRESS_LKEY`, whatever key a send names.
-    PROTECT_ADDRESSES:    0x014[2];
     BIG_ENDIAN_HOST:      0x014[1];
     /// A UD send must name its QP's port.
     CHECK_ADDRESS_PORT:   0x014[0];
@@ -22,8 +20,6 @@ mlx_common::layout! {
     LOG_EQS:              0x084[3:0];
     /// Its size is not stated: each QP names [its own slots](super::qp::RESPONDER_SLOTS).
     RESPONDER_BASE:       0x090{63:0};
-    ADDRESS_LKEY:         0x0b0[31:0];
-    ADDRESS_PD:           0x0b4[23:0];
     MULTICAST_BASE:       0x0c0{63:0};
     LOG_GROUP_ENTRY_SIZE: 0x0d0[15:0];
     /// A count, and a power of two.

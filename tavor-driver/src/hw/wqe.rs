@@ -34,7 +34,7 @@ pub mod control {
     mlx_common::layout! {
         SIZE = 0x10;
         SIGNALLED:     0x08[3];
-        /// The completion counts as solicited on this side's CQ.
+        /// Asks for an event when this entry completes.
         EVENT:         0x08[2];
         SOLICITED:     0x08[1];
         /// illumos sets it with immediate data and Linux always, so the opcode decides.
