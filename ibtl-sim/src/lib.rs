@@ -10,6 +10,7 @@ mod pci;
 
 // Subnet management and forwarding.
 mod agent;
+mod switch;
 
 // Links, the host and the testbed.
 mod fabric;

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use ibtl_wire::mad::{PhysicalState, PortCapabilities, PortInfo};
+use ibtl_wire::packet::Lrh;
 use ibtl_wire::{Gid, Guid, Lid, Mtu, PKey, PortState, ServiceLevel};
 
 use super::RESPONSE_TIME;
 use super::counters::Counters;
 
-/// The lane of subnet management. In an SL-to-VL table it means "discard".
-const MANAGEMENT_LANE: u8 = 15;
 const DATA_LANES: u8 = 8;
 /// PortInfo's code for [`DATA_LANES`].
 const DATA_LANES_CODE: u8 = 4;
@@ -290,7 +289,8 @@ impl Port {
 
     /// The same for a switch's packets that came in by the port `input`.
     pub fn switched_lane(&self, input: u8, level: ServiceLevel) -> Option<u8> {
-        Some(self.lanes(input)[usize::from(level.get())]).filter(|&lane| lane != MANAGEMENT_LANE)
+        Some(self.lanes(input)[usize::from(level.get())])
+            .filter(|&lane| lane != Lrh::MANAGEMENT_LANE)
     }
 
     /// Whether its state lets a packet leave on `lane`.
@@ -305,7 +305,7 @@ impl Port {
 
     fn carries(&self, lane: u8, data_from: PortState) -> bool {
         match lane {
-            MANAGEMENT_LANE => self.state() >= PortState::Init,
+            Lrh::MANAGEMENT_LANE => self.state() >= PortState::Init,
             _ => self.state() >= data_from,
         }
     }

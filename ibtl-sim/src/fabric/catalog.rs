@@ -15,5 +15,5 @@ pub(super) fn card(chip: Chip, setup: CardSetup) -> Box<dyn Card> {
 }
 
 pub(super) fn switch(guid: Guid, ports: u8) -> Box<dyn Device> {
-    unimplemented!("Box::new(crate::switch::Switch::new({guid}, {ports}))")
+    Box::new(crate::switch::Switch::new(guid, ports))
 }
