@@ -6,6 +6,7 @@ mod random;
 
 // The cards: PCI, what both chips share, each chip, and their transport engine.
 mod mlx;
+mod transport;
 mod pci;
 
 // Subnet management and forwarding.

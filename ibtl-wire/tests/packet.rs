@@ -10,7 +10,10 @@ const ACKNOWLEDGE: [u8; 30] = *b"\x00\x02\x00\x04\x00\x07\x00\x01\
 fn acknowledge() -> Headers {
     let lrh = Lrh::new(Lid::new(4), Lid::new(1), ServiceLevel::new(0));
     let (qpn, psn) = (Qpn::new(0x87_0408), Psn::new(0xd4_0a55));
-    let mut headers = Headers::new(lrh, Bth::new(Opcode::new(0x11), PKey::DEFAULT, qpn, psn));
+    let mut headers = Headers::new(
+        lrh,
+        Bth::new(Opcode::RC_ACKNOWLEDGE, PKey::DEFAULT, qpn, psn),
+    );
     headers.bth.migrated = true;
     headers.aeth = Some(Aeth {
         syndrome: Syndrome::Ack(Credits::UNLIMITED),

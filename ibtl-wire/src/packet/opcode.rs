@@ -119,6 +119,8 @@ const MEANINGS: [Option<Meaning>; 24] = {
 pub struct Opcode(u8);
 
 impl Opcode {
+    /// An ACK or a NAK.
+    pub const RC_ACKNOWLEDGE: Self = Self(0x11);
     /// A datagram.
     pub const UD_SEND_ONLY: Self = Self(0x64);
     /// A datagram with immediate data.
