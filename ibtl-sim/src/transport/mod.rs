@@ -24,6 +24,8 @@ mod request;
 mod requester;
 mod responder;
 mod route;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use adapter::{Access, Adapter, Denied, PortStatus, QpEvent, Queue, Violation};
 pub(crate) use attributes::{

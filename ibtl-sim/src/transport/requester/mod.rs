@@ -212,7 +212,10 @@ impl Requester {
         // Asking on the first packet of a retry shows progress even if all the rest is lost.
         let starts_retry = sequence == self.acknowledged && sequence < self.unsent;
         let ack_request = is_reliable
-            && (next == message.end || next % ACK_INTERVAL == 0 || is_probe || starts_retry);
+            && (next == message.end
+                || (next - message.first).is_multiple_of(ACK_INTERVAL)
+                || is_probe
+                || starts_retry);
 
         let packet = match message.packet(context, sequence, ack_request) {
             Ok(packet) => packet,
