@@ -57,20 +57,17 @@ pub(super) fn validate(context: &mut Context<'_>, request: &SendRequest) -> Resu
         .filter(|length| lengths.contains(length))
         .ok_or(Failure::LocalLength)?;
 
-    let access = if request.work.fetches() {
-        Access::LocalWrite
-    } else {
-        Access::LocalRead
-    };
     for piece in &request.data {
-        match piece {
-            Piece::Memory(segment) => context
-                .check(*segment, access)
+        match (piece, request.work.fetches()) {
+            (Piece::Memory(segment), false) => context
+                .check(*segment, Access::LocalRead)
                 .map_err(|_| Failure::LocalProtection)?,
-            Piece::Inline(bytes) if request.work.fetches() && !bytes.is_empty() => {
+            (Piece::Inline(bytes), true) if !bytes.is_empty() => {
                 return Err(Failure::LocalQpOperation);
             }
-            Piece::Inline(_) => {}
+            // A real card finds a bad place for a response only when it comes, so an atomic with a
+            // wrong local key still changes the peer's memory.
+            _ => {}
         }
     }
     Ok(length)

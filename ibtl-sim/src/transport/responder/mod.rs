@@ -98,8 +98,8 @@ impl Responder {
             _ => self.receive_datagram(context, port, packet),
         };
         match outcome {
-            Err(Refusal::Receive(failure)) => Err(failure),
-            // An unreliable service drops what is the sender's fault, and keeps the receive.
+            Err(Refusal::Receive(failure)) if failure != Failure::LocalLength => Err(failure),
+            // An unreliable service drops what a sender can cause, and keeps the receive.
             _ => Ok(()),
         }
     }

@@ -80,6 +80,20 @@ fn a_datagram_needs_the_qkey_and_the_top_bit_asks_for_the_senders_own() {
 }
 
 #[test]
+fn a_datagram_too_long_for_its_receive_is_dropped_and_the_receive_stays() {
+    let mut pair = Pair::new(Transport::Ud, |_| {});
+    pair.b.post_receive(memory(0, 48));
+    for length in [9, 8] {
+        pair.a.post(
+            datagram(path_to(2, 1).address, QPN, QKEY.get()),
+            memory(0, length),
+        );
+    }
+    pair.run();
+    assert_eq!(pair.b.reports(), [Received(1, 48)]);
+}
+
+#[test]
 fn a_multicast_reaches_members_at_both_ends_behind_its_grh() {
     let mut pair = Pair::new(Transport::Ud, |_| {});
     let group = Gid::from_bytes([0xff; 16]);
