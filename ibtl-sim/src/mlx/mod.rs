@@ -1,5 +1,36 @@
-//! What the models of Tavor and Hermon share.
+//! What the models of Tavor and Hermon share: one card, with the chip as its parameter.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `card` | The PCI device: register decoding, reset, the clock, injected faults |
+//! | `silicon` | What a chip must supply |
+//! | `board`, `rule` | DMA, noise, catastrophic errors and the record of broken rules |
+//! | `hcr`, `command`, `firmware` | The command register, and the commands that both chips have |
+//! | `hca` | The objects that the card owns, as the transport engine sees them |
+//! | `table`, `memory`, `region`, `window` | Context tables, keys and address translation |
+//! | `ring`, `eq`, `cq`, `srq`, `qp`, `transition` | The queues and their commands |
+//! | `doorbell`, `segment` | What both chips' doorbells and WQEs have in common |
+//! | `port`, `multicast` | Ports with their agents, and the multicast table |
 
 pub(crate) mod board;
+pub(crate) mod card;
+pub(crate) mod command;
+pub(crate) mod cq;
+pub(crate) mod doorbell;
+pub(crate) mod eq;
+mod firmware;
+pub(crate) mod hca;
+mod hcr;
+pub(crate) mod memory;
 pub(crate) mod multicast;
+pub(crate) mod port;
+pub(crate) mod qp;
+pub(crate) mod region;
+pub(crate) mod ring;
 pub(crate) mod rule;
+pub(crate) mod segment;
+pub(crate) mod silicon;
+pub(crate) mod srq;
+pub(crate) mod table;
+pub(crate) mod transition;
+pub(crate) mod window;
