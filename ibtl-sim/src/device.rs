@@ -156,6 +156,11 @@ pub(crate) trait Device: Send {
     /// up and can take one, so a packet is best built here.
     fn transmit(&mut self, now: Duration, port: u8) -> Option<Vec<u8>>;
 
+    /// Whether `port` would train its link. A link is up only while both ends would.
+    fn link_enabled(&self, _port: u8) -> bool {
+        true
+    }
+
     /// Notes that the physical link of `port` came up or went down. All begin down.
     fn set_link(&mut self, now: Duration, port: u8, up: bool);
 

@@ -24,7 +24,11 @@ pub(super) struct Flight {
 #[derive(Default)]
 pub(super) struct Port {
     pub peer: Option<PortId>,
-    pub up: bool,
+    /// The cable carries no signal.
+    cut: bool,
+    /// The device would train the link, when it was last asked.
+    enabled: bool,
+    up: bool,
     pub lid: Option<Lid>,
     /// In the order of arrival.
     inbound: VecDeque<Flight>,
@@ -33,7 +37,7 @@ pub(super) struct Port {
 }
 
 impl Fabric {
-    /// Cables two ports together, and brings the link up.
+    /// Cables two ports together, so that their link comes up.
     ///
     /// # Panics
     /// If either has a cable, or they are one port.
@@ -42,16 +46,37 @@ impl Fabric {
             let earlier = self.port_mut(end).peer.replace(peer);
             assert!(earlier.is_none(), "{end:?} already has a cable");
         }
-        self.set_link(one, true);
+        self.poll_link(one);
+        self.poll_link(other);
+        self.train(one);
     }
 
-    /// Takes the link of `port` down, with the packets on it, or brings it up. A port with no
-    /// cable stays down.
+    /// Takes the link of `port` down, with the packets on it, or lets it come up again. A port with
+    /// no cable stays down.
     pub fn set_link(&mut self, port: PortId, up: bool) {
-        let state = self.port(port);
-        let Some(peer) = state.peer.filter(|_| state.up != up) else {
+        if let Some(peer) = self.port(port).peer {
+            self.port_mut(port).cut = !up;
+            self.port_mut(peer).cut = !up;
+            self.train(port);
+        }
+    }
+
+    fn poll_link(&mut self, port: PortId) {
+        let device = self.members[port.device].model.device();
+        let enabled = device.link_enabled(port.number);
+        if std::mem::replace(&mut self.port_mut(port).enabled, enabled) != enabled {
+            self.train(port);
+        }
+    }
+
+    /// Brings a link to the state that its cable and both its ends allow.
+    fn train(&mut self, port: PortId) {
+        let near = self.port(port);
+        let Some(peer) = near.peer else { return };
+        let up = !near.cut && near.enabled && self.port(peer).enabled;
+        if up == near.up {
             return;
-        };
+        }
         let now = self.now;
         for end in [port, peer] {
             let state = self.port_mut(end);
@@ -82,7 +107,9 @@ impl Fabric {
         let Member { model, ports } = &mut self.members[index];
         model.device().step(self.now);
         for number in 1..=ports.len() as u8 {
-            self.transmit(PortId::new(index, number));
+            let port = PortId::new(index, number);
+            self.poll_link(port);
+            self.transmit(port);
         }
         self.collect_violations(index);
         self.plan(index);
