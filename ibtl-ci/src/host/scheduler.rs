@@ -1,0 +1,43 @@
+//! The kernel's clock, and its way of waiting.
+
+use core::sync::atomic::AtomicU32;
+use core::time::Duration;
+
+/// Time and waiting. Only the clock is required: the defaults suit a kernel with one thread that
+/// spins.
+///
+/// The framework and the hosts of its cards must share one clock and one set of waiters.
+///
+/// # Safety
+///
+/// No method unwinds or calls into IBTL, except that interrupts may arrive at any time.
+/// [`now`](Self::now) never runs backwards or faster than real time, because drivers free memory
+/// after waiting out a card's reset.
+pub unsafe trait Scheduler: Send + Sync + 'static {
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+
+    /// Sleeps while `word` holds `seen`, until a [`wake`](Self::wake) of that word or `deadline`
+    /// ([`Duration::MAX`] for none). Checking the word and falling asleep are one step, as with a
+    /// futex. It may return early for no reason. It is never called under a spin lock.
+    fn wait(&self, _word: &AtomicU32, _seen: u32, _deadline: Duration) {
+        core::hint::spin_loop();
+    }
+
+    /// Wakes all that wait on `word`, which has just changed. Interrupt handlers call it.
+    fn wake(&self, _word: &AtomicU32) {}
+
+    /// A number that no other running thread has.
+    fn current_thread(&self) -> usize {
+        0
+    }
+
+    /// Keeps the caller on its CPU while it holds a spin lock. Calls nest. Interrupts may stay on,
+    /// because the interrupt entry takes no lock.
+    #[inline]
+    fn disable_preemption(&self) {}
+
+    /// Undoes one [`disable_preemption`](Self::disable_preemption).
+    #[inline]
+    fn enable_preemption(&self) {}
+}
