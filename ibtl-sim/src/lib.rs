@@ -6,8 +6,8 @@ mod random;
 
 // The cards: PCI, what both chips share, each chip, and their transport engine.
 mod mlx;
-mod transport;
 mod pci;
+mod transport;
 
 // Subnet management and forwarding.
 mod agent;
@@ -15,6 +15,7 @@ mod switch;
 
 // Links, the host and the testbed.
 mod fabric;
+mod host;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -23,6 +24,7 @@ pub use fabric::{
     CaptureError, CaptureReader, Captured, CardId, Counters, Fabric, FabricGuard, Faults, PortId,
     SharedFabric, Slot, SwitchId, WallClock,
 };
+pub use host::{Signalling, SimHost, SimMemory};
 
 /// Ignores poison: a failed test still tears its testbed down, and a second panic would abort it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use ibtl_wire::packet::Lrh;
+
 use super::link::Flight;
 use crate::random::Random;
 
 /// Long enough for several packets of the largest MTU to overtake.
 const LONGEST_DETOUR: Duration = Duration::from_micros(8);
-const MANAGEMENT_LANE: u8 = 15;
 
 /// What befalls packets. Each probability applies once to each packet, as it leaves an adapter.
 ///
@@ -66,8 +67,8 @@ impl Faults {
 
     /// Those that apply to `packet`.
     pub(super) fn facing(self, packet: &[u8]) -> Self {
-        let lane = packet.first().map(|byte| byte >> 4);
-        if self.spares_management && lane == Some(MANAGEMENT_LANE) {
+        let lane = Lrh::peek(packet).map(|lrh| lrh.virtual_lane);
+        if self.spares_management && lane == Some(Lrh::MANAGEMENT_LANE) {
             return Self::default();
         }
         self

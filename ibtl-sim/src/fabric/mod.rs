@@ -10,6 +10,7 @@ mod shared;
 mod slot;
 #[cfg(test)]
 mod tests;
+mod waiters;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -156,6 +157,11 @@ impl Fabric {
         SwitchId(self.add(Model::Switch(switch)))
     }
 
+    /// A generator for a host, decided by the fabric's seed.
+    pub(crate) fn fork_random(&mut self) -> Random {
+        self.seeds.fork()
+    }
+
     fn next_guid(&self) -> Guid {
         Guid::new(FIRST_GUID + self.members.len() as u64 * GUIDS_PER_DEVICE)
     }
@@ -249,7 +255,7 @@ impl Fabric {
     }
 
     /// Keeps a violation, unless so many wait that nobody can be reading them.
-    pub(crate) fn report(&mut self, card: CardId, violation: Violation) {
+    fn report(&mut self, card: CardId, violation: Violation) {
         const KEPT: usize = 256;
         if self.violations.len() < KEPT {
             self.violations.push((card, violation));

@@ -2,13 +2,17 @@
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU32, AtomicU64, AtomicUsize,
+    Ordering::{Acquire, Relaxed},
+};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use arrayvec::ArrayVec;
 
+use super::waiters::Waiters;
 use super::{CardId, Fabric};
 use crate::lock;
 
@@ -19,6 +23,8 @@ const POSTED_WRITES: usize = 1 << 16;
 const CATCH_UP_STEPS: usize = 64;
 /// How long the clock's thread stands back for another that wants the lock.
 const GIVE_WAY: Duration = Duration::from_micros(50);
+/// On virtual time, how long a wait that no device can end gives other threads to end it.
+const DEADLOCK: Duration = Duration::from_secs(10);
 
 /// A register write on its way to a card.
 pub(crate) struct PostedWrite {
@@ -32,7 +38,7 @@ pub(crate) struct PostedWrite {
 
 /// A host's interrupt entry. It reads registers, so it runs only once the fabric is unlocked.
 pub(crate) trait InterruptLine: Send + Sync {
-    fn fire(&self);
+    fn fire(&self, fabric: &SharedFabric);
 }
 
 /// What reaches the fabric without its lock.
@@ -40,7 +46,8 @@ pub(crate) trait InterruptLine: Send + Sync {
 struct Inbox {
     writes: VecDeque<PostedWrite>,
     interrupts: VecDeque<Weak<dyn InterruptLine>>,
-    /// The fabric's next deadline, as the last holder of its lock left it.
+    /// The fabric's time and next deadline, as the last holder of its lock left them.
+    now: Duration,
     deadline: Option<Duration>,
     /// While the wall clock rules: one moment by both clocks.
     epoch: Option<(Instant, Duration)>,
@@ -57,6 +64,7 @@ struct Shared {
     fabric: Mutex<Fabric>,
     inbox: Mutex<Inbox>,
     changed: Condvar,
+    waiters: Waiters,
     contenders: AtomicUsize,
     /// [`PostedWrite::barriers`] of the write that was delivered last.
     barriers: AtomicU64,
@@ -71,12 +79,14 @@ impl SharedFabric {
     pub fn new(fabric: Fabric) -> Self {
         let inbox = Inbox {
             writes: VecDeque::with_capacity(POSTED_WRITES),
+            now: fabric.now(),
             ..Inbox::default()
         };
         Self(Arc::new(Shared {
             fabric: Mutex::new(fabric),
             inbox: Mutex::new(inbox),
             changed: Condvar::new(),
+            waiters: Waiters::default(),
             contenders: AtomicUsize::new(0),
             barriers: AtomicU64::new(0),
         }))
@@ -151,6 +161,46 @@ impl SharedFabric {
         lock(&self.0.inbox).epoch.is_some()
     }
 
+    /// The fabric's time.
+    pub fn now(&self) -> Duration {
+        if self.follows_wall_clock() {
+            return self.lock().now();
+        }
+        lock(&self.0.inbox).now
+    }
+
+    /// A host's wait. On virtual time the waiter itself steps the devices and takes interrupts.
+    pub(crate) fn wait(&self, word: &AtomicU32, seen: u32, deadline: Duration) {
+        if self.follows_wall_clock() {
+            let limit = deadline.saturating_sub(self.now());
+            self.0.waiters.sleep(word, seen, limit);
+        } else if self.run_until(deadline, || word.load(Acquire) != seen) {
+        } else if deadline < Duration::MAX {
+            self.lock().advance_to(deadline);
+        } else {
+            let woken = self.0.waiters.sleep(word, seen, DEADLOCK);
+            assert!(
+                woken,
+                "deadlock: a wait has no deadline, and nothing is left to end it"
+            );
+        }
+    }
+
+    pub(crate) fn wake(&self, word: &AtomicU32) {
+        self.0.waiters.wake(word);
+    }
+
+    /// Steps the devices and takes their interrupts until `is_done`. False if nothing more
+    /// happens by `deadline`; the clock then stands at the last thing that did.
+    pub(crate) fn run_until(&self, deadline: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+        while !is_done() {
+            if !self.deliver_interrupts() && !self.lock().step(deadline) {
+                return is_done();
+            }
+        }
+        true
+    }
+
     /// Takes note of a register write, and allocates nothing.
     pub(crate) fn post(&self, write: PostedWrite) {
         let mut inbox = lock(&self.0.inbox);
@@ -168,12 +218,12 @@ impl SharedFabric {
     }
 
     /// Runs the interrupt entries that cards have asked for, and says whether there were any.
-    pub(crate) fn deliver_interrupts(&self) -> bool {
+    fn deliver_interrupts(&self) -> bool {
         let waiting = lock(&self.0.inbox).interrupts.len();
         for _ in 0..waiting {
             let line = lock(&self.0.inbox).interrupts.pop_front();
             if let Some(line) = line.as_ref().and_then(Weak::upgrade) {
-                line.fire();
+                line.fire(self);
             }
         }
         waiting > 0
@@ -228,6 +278,7 @@ impl DerefMut for FabricGuard<'_> {
 impl Drop for FabricGuard<'_> {
     fn drop(&mut self) {
         let mut inbox = lock(&self.shared.inbox);
+        inbox.now = self.fabric.now();
         let deadline = self.fabric.next_deadline();
         if std::mem::replace(&mut inbox.deadline, deadline) != deadline {
             self.shared.rouse(&mut inbox);

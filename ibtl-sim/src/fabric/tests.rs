@@ -178,8 +178,8 @@ fn a_corrupt_packet_is_counted_by_the_port_and_not_delivered() {
 #[test]
 fn faults_can_spare_subnet_management() {
     let faults = Faults::default().loss(1.0).sparing_subnet_management();
-    assert_eq!(faults.facing(&[0xf0, 2]), Faults::default());
-    assert_eq!(faults.facing(&[0x0f, 2]), faults);
+    assert_eq!(faults.facing(&[0xf0; 8]), Faults::default());
+    assert_eq!(faults.facing(&[0x0f; 8]), faults);
 }
 
 #[test]

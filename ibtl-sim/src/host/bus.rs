@@ -1,0 +1,78 @@
+//! The host as its card sees it.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use super::interrupt::Controller;
+use super::memory::AddressSpace;
+use crate::device::{Bus, DmaFault, Violation};
+use crate::fabric::{Backplane, SharedFabric};
+use crate::lock;
+
+pub(super) struct HostBus {
+    backplane: Backplane,
+    memory: Arc<AddressSpace>,
+    /// Weak, because its handler leads back to the fabric, which owns this.
+    controller: Weak<Controller>,
+}
+
+impl HostBus {
+    pub fn new(
+        fabric: &SharedFabric,
+        memory: &Arc<AddressSpace>,
+        controller: &Arc<Controller>,
+    ) -> Self {
+        Self {
+            backplane: fabric.backplane(),
+            memory: memory.clone(),
+            controller: Arc::downgrade(controller),
+        }
+    }
+
+    fn interrupt_if(&self, raises: impl FnOnce(&Controller) -> bool) {
+        if self.controller.upgrade().is_some_and(|it| raises(&it)) {
+            self.backplane.raise(self.controller.clone());
+        }
+    }
+}
+
+impl Bus for HostBus {
+    fn read(&self, address: u64, into: &mut [u8]) -> Result<(), DmaFault> {
+        self.memory.read(address, into)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
+        self.memory.write(address, bytes)
+    }
+
+    fn signal_msix(&self, _vector: u16) {
+        self.interrupt_if(Controller::take_message);
+    }
+
+    fn set_intx(&self, asserted: bool) {
+        self.interrupt_if(|controller| controller.take_level(asserted));
+    }
+
+    fn write_barriers(&self) -> Option<u64> {
+        self.backplane.write_barriers()
+    }
+}
+
+/// The host's rules that were broken.
+#[derive(Default)]
+pub(super) struct Violations(Mutex<Vec<Violation>>);
+
+impl Violations {
+    /// The first few tell the story.
+    const KEPT: usize = 16;
+
+    pub fn report(&self, rule: &'static str, detail: impl std::fmt::Display) {
+        let mut kept = lock(&self.0);
+        if kept.len() < Self::KEPT {
+            kept.push(Violation::new(rule, detail));
+        }
+    }
+
+    pub fn take(&self) -> Vec<Violation> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
