@@ -1,3 +1,85 @@
 //! An InfiniBand transport layer for Rust kernels and unikernels.
+//!
+//! A kernel makes one [`Framework`], and attaches each card's driver to it to get an [`Hca`]. From
+//! there come completion queues ([`Cq`]) and protection domains ([`Pd`]), and from those, memory and
+//! queue pairs ([`Qp`]).
+//!
+//! - **Buffers move.** Posting takes a [`Buffer`], and it comes back exactly once, in a
+//!   [`Completion`]. Memory that a peer can reach is a [`RemoteRegion`] or a [`Lease`], which give
+//!   copies and never a reference. The [`raw`] module is the `unsafe` path beneath.
+//! - **Handles own.** They keep their parents alive, and drop in any order. A drop never waits: it
+//!   leaves the object to deferred work.
+//! - **Nothing runs by itself.** The kernel calls [`Hca::interrupt`] from its interrupt handler and
+//!   [`Framework::run_deferred`] from where it may wait, or uses [`Framework::block_on`].
+//! - **Posting, polling and arming never wait.** Verbs that make, change, query or destroy an object
+//!   may wait for firmware, so call them with no spin lock held.
+//!
+//! ```
+//! use ibtl_core::{Cq, Error, Pd, Qp, SendRequest, Status};
+//!
+//! async fn greet(pd: &Pd, qp: &Qp, cq: &Cq) -> Result<Status, Error> {
+//!     let mut buffer = pd.buffer(5)?;
+//!     buffer.copy_from_slice(b"hello");
+//!     qp.post_send(SendRequest::send(buffer))?;
+//!     Ok(cq.next().await?.status())
+//! }
+//! ```
 
 #![no_std]
+
+extern crate alloc;
+
+mod address;
+mod cq;
+mod framework;
+mod handle;
+mod hca;
+mod memory;
+mod pd;
+mod qp;
+pub mod raw;
+mod srq;
+mod work;
+
+pub use address::AddressHandle;
+pub use cq::{Cq, CqControl};
+pub use framework::{Client, ClientRegistration, Framework};
+pub use handle::Refused;
+pub use hca::Hca;
+pub use ibtl_ci::{
+    Access, AckTimeout, AdapterCounters, AdapterInfo, AddressVector, AlternatePath, CqCounters,
+    CqEvent, Error, Features, GlobalRoute, MadSender, Migration, Modify, Notify, Opcode, PortEvent,
+    PortInfo, QpAttributes, QpCounters, QpEvent, QpSizes, QpState, Rate, RemoteAddress, Resource,
+    RnrRetry, RnrTimer, Source, SrqEvent, Status, Transport,
+};
+pub use ibtl_wire::{Gid, Guid, Lid, Mtu, PKey, PortState, Psn, QKey, Qpn, RKey, ServiceLevel};
+pub use memory::{Buffer, Lease, LendingKey, Memory, Region, RemoteRegion};
+pub use pd::Pd;
+pub use qp::{Connection, ConnectionState, Qp, QpControl};
+pub use srq::{Srq, SrqControl};
+pub use work::{Completion, SendRequest};
+
+macro_rules! assert_thread_safe {
+    ($($type:ty),*) => { $(static_assertions::assert_impl_all!($type: Send, Sync);)* };
+}
+assert_thread_safe!(
+    Framework,
+    Hca,
+    Pd,
+    Cq,
+    Qp,
+    Srq,
+    AddressHandle,
+    Connection,
+    Completion
+);
+assert_thread_safe!(
+    Memory,
+    Region,
+    RemoteRegion,
+    Buffer,
+    LendingKey,
+    Lease,
+    SendRequest
+);
+assert_thread_safe!(raw::RawCq, raw::RawQp, raw::RawSrq, raw::RawRegion);

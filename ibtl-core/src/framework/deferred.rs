@@ -1,0 +1,172 @@
+//! The one entry through which events, handlers, timers and disposal run.
+
+use alloc::sync::Arc;
+use alloc::task::Wake;
+use core::pin::pin;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::task::{Context, Poll, Waker};
+use core::time::Duration;
+
+use ibtl_ci::Error;
+use ibtl_ci::sync::SpinLock;
+
+use super::Framework;
+
+/// How often the events of an adapter with no interrupt are looked for.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// How often the others are asked, because a catastrophic error raises no interrupt.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Runner {
+    run: SpinLock<Option<Run>>,
+    /// The work signal as the latest run began.
+    served: AtomicU32,
+}
+
+struct Run {
+    thread: usize,
+    /// Another thread was turned away, and counts on being woken when this run ends.
+    wanted: bool,
+}
+
+/// Ends a run, even if a handler unwinds.
+struct Running<'a>(&'a Framework);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let run = self.0.0.deferred.run.lock(self.0.scheduler()).take();
+        if run.is_some_and(|run| run.wanted) {
+            self.0.raise_work();
+        }
+    }
+}
+
+impl Framework {
+    /// Drains events, calls handlers, wakes futures and frees what was dropped. Call it where waiting
+    /// is allowed: again by the deadline that it returns, and whenever [`has_work`](Self::has_work).
+    ///
+    /// Each call does a bounded amount. If one is already running, it does nothing and returns no
+    /// deadline.
+    ///
+    /// ```no_run
+    /// # fn worker(framework: &ibtl_core::Framework) {
+    /// loop {
+    ///     let deadline = framework.run_deferred();
+    ///     framework.wait_for_work(deadline);
+    /// }
+    /// # }
+    /// ```
+    pub fn run_deferred(&self) -> Option<Duration> {
+        let _running = self.begin_run()?;
+        self.0
+            .deferred
+            .served
+            .store(self.0.work.read(), Ordering::Release);
+        let adapters = Arc::clone(&self.0.members.lock(self.scheduler()).adapters);
+        adapters.iter().for_each(|hca| hca.run_deferred());
+        self.0.timers.wake_through(self.scheduler(), self.now());
+
+        let alive = adapters.iter().filter(|hca| hca.check_alive().is_ok());
+        let intervals = alive.map(|hca| {
+            if hca.has_interrupts() {
+                HEALTH_INTERVAL
+            } else {
+                POLL_INTERVAL
+            }
+        });
+        let next_poll = intervals
+            .min()
+            .map(|interval| self.now().saturating_add(interval));
+        next_poll
+            .into_iter()
+            .chain(self.0.timers.first_key(self.scheduler()))
+            .min()
+    }
+
+    fn begin_run(&self) -> Option<Running<'_>> {
+        let thread = self.scheduler().current_thread();
+        let mut run = self.0.deferred.run.lock(self.scheduler());
+        if let Some(run) = &mut *run {
+            run.wanted |= run.thread != thread;
+            return None;
+        }
+        *run = Some(Run {
+            thread,
+            wanted: false,
+        });
+        Some(Running(self))
+    }
+
+    /// Whether an interrupt, a drop or a new timer has come since the latest
+    /// [`run_deferred`](Self::run_deferred) began.
+    pub fn has_work(&self) -> bool {
+        self.0.work.read() != self.0.deferred.served.load(Ordering::Acquire)
+    }
+
+    /// Sleeps until there is work or `deadline` has come. It may return early.
+    pub fn wait_for_work(&self, deadline: Option<Duration>) {
+        self.wait_since(self.0.work.read(), deadline);
+    }
+
+    /// Sleeps until the work signal moves from `seen`, unless the caller could run work now.
+    fn wait_since(&self, seen: u32, deadline: Option<Duration>) {
+        let mut run = self.0.deferred.run.lock(self.scheduler());
+        match &mut *run {
+            Some(run) => run.wanted = true,
+            None if self.has_work() => return,
+            None => {}
+        }
+        drop(run);
+        self.0
+            .work
+            .wait(self.scheduler(), seen, deadline.unwrap_or(Duration::MAX));
+    }
+
+    /// Runs `future` to its end, and deferred work while it waits. It serves kernels with no executor.
+    /// Inside a handler it is refused, since what the future waits for could never run.
+    pub fn block_on<F: Future>(&self, future: F) -> Result<F::Output, Error> {
+        let thread = self.scheduler().current_thread();
+        let run = self
+            .0
+            .deferred
+            .run
+            .lock(self.scheduler())
+            .as_ref()
+            .map(|run| run.thread);
+        if run == Some(thread) {
+            return Err(Error::InsideHandler);
+        }
+        let task = Arc::new(Task {
+            framework: self.clone(),
+            woken: AtomicBool::new(true),
+        });
+        let waker = Waker::from(Arc::clone(&task));
+        let mut future = pin!(future);
+        loop {
+            if task.woken.swap(false, Ordering::AcqRel)
+                && let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker))
+            {
+                return Ok(output);
+            }
+            let seen = self.0.work.read();
+            let deadline = self.run_deferred();
+            if !task.woken.load(Ordering::Acquire) {
+                self.wait_since(seen, deadline);
+            }
+        }
+    }
+}
+
+/// The waker of one `block_on`.
+struct Task {
+    framework: Framework,
+    woken: AtomicBool,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.woken.store(true, Ordering::Release);
+        self.framework.raise_work();
+    }
+}

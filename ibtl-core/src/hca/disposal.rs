@@ -1,0 +1,113 @@
+//! Freeing the objects whose last handle has dropped.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+
+use ibtl_ci::Error;
+use ibtl_ci::sync::SpinLock;
+
+use super::Hca;
+use crate::framework::Turn;
+use crate::handle::CardObject;
+
+pub(super) struct Disposal {
+    dropped: SpinLock<VecDeque<Box<dyn CardObject>>>,
+    /// Lets a destroy wait for a child that another thread is freeing.
+    turn: Turn,
+}
+
+impl Disposal {
+    pub(super) const fn new() -> Self {
+        Self {
+            dropped: SpinLock::new(VecDeque::new()),
+            turn: Turn::new(),
+        }
+    }
+}
+
+impl Hca {
+    /// Takes an object from a drop, which may not wait.
+    pub(crate) fn dispose_later(&self, object: Box<dyn CardObject>) {
+        let mut dropped = self.0.disposal.dropped.lock(self.scheduler());
+        // Read under the lock, so that the sweep after a stop cannot miss this object.
+        if self.is_stopped() {
+            drop(dropped);
+            free_after_stop(object);
+        } else {
+            dropped.push_back(object);
+            drop(dropped);
+            self.framework().raise_work();
+        }
+    }
+
+    /// Frees every dropped object, and the parents that they kept alive.
+    pub(crate) fn dispose_dropped(&self) {
+        self.dispose_at_most(usize::MAX);
+    }
+
+    pub(super) fn dispose_at_most(&self, limit: usize) {
+        let _turn = self.0.disposal.turn.take(self.scheduler());
+        for _ in 0..limit {
+            // A failed card may still use the objects. They wait until it has been stopped.
+            if self.check_alive().is_err() {
+                return;
+            }
+            let Some(mut object) = self.next_dropped() else {
+                return;
+            };
+            let released = object.release();
+            self.framework().raise_work();
+            if let Err(error) = released {
+                log::error!("the card would not give up {}: {error}", object.name());
+                self.dispose_later(object);
+                self.declare_failed(Error::AdapterFailed {
+                    cause: "it would not free an object",
+                });
+            }
+        }
+    }
+
+    pub(super) fn dispose_after_stop(&self) {
+        while let Some(object) = self.next_dropped() {
+            free_after_stop(object);
+        }
+    }
+
+    fn next_dropped(&self) -> Option<Box<dyn CardObject>> {
+        self.0.disposal.dropped.lock(self.scheduler()).pop_front()
+    }
+
+    /// Runs a verb that takes memory back from the card. A card that has failed cannot promise to
+    /// leave the memory alone, so it is stopped, and the verb runs without it.
+    pub(crate) fn releasing<R>(
+        &self,
+        mut verb: impl FnMut() -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let result = verb();
+        self.framework().raise_work();
+        if result.is_err() && self.stop_if_failed()? {
+            verb()
+        } else {
+            result
+        }
+    }
+
+    /// After a failed verb: if the card itself has failed, stops it and returns true.
+    pub(crate) fn stop_if_failed(&self) -> Result<bool, Error> {
+        self.collect_events();
+        if self.check_alive().is_ok() {
+            return Ok(false);
+        }
+        self.stop().map(|()| true)
+    }
+}
+
+fn free_after_stop(mut object: Box<dyn CardObject>) {
+    if let Err(error) = object.release() {
+        log::error!(
+            "leaking {}, which a stopped adapter did not give up: {error}",
+            object.name()
+        );
+        core::mem::forget(object);
+    }
+}

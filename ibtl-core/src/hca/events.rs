@@ -1,0 +1,183 @@
+//! From the driver's event queue to the mailboxes of objects, and from there to handlers.
+//!
+//! Collecting is apart from delivering, because a verb may have to collect while handlers cannot run.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use ibtl_ci::driver::Event;
+use ibtl_ci::{Error, Scheduler, SrqEvent};
+use ibtl_wire::Qpn;
+
+use super::{Hca, Mailbox};
+use crate::cq::CqEvents;
+use crate::qp::QpEvents;
+
+/// The most events, deliveries and disposals in one pass, so that a busy card cannot hold a thread.
+const BUDGET: usize = 1024;
+
+/// The objects that events can name, and those with events that wait.
+#[derive(Default)]
+pub(crate) struct Events {
+    pub(crate) cqs: BTreeMap<u32, Arc<CqEvents>>,
+    pub(crate) qps: BTreeMap<Qpn, Arc<QpEvents>>,
+    pub(crate) srqs: BTreeMap<u32, Arc<Mailbox<SrqEvent>>>,
+    pending: VecDeque<Delivery>,
+}
+
+pub(super) enum Delivery {
+    Cq(Arc<CqEvents>),
+    Qp(Arc<QpEvents>),
+    Srq(Arc<Mailbox<SrqEvent>>),
+    Port(u8),
+    Failure(Error),
+}
+
+impl Hca {
+    /// Runs `change` on the tables under their lock. What it removes, it returns, to drop outside.
+    pub(crate) fn with_events<R>(&self, change: impl FnOnce(&mut Events) -> R) -> R {
+        change(&mut self.0.events.lock(self.scheduler()))
+    }
+
+    /// Runs `free`, which gives up an object's number, and takes the object out of its table.
+    pub(crate) fn unlist<K: Ord + Copy, V>(
+        &self,
+        table: fn(&mut Events) -> &mut BTreeMap<K, V>,
+        number: K,
+        free: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // It leaves first, because another thread may be given the number at once.
+        let entry = self.with_events(|events| table(events).remove(&number));
+        let freed = free();
+        if let (Err(_), Some(entry)) = (freed, entry) {
+            self.with_events(|events| table(events).insert(number, entry));
+        }
+        // Its last events must not reach the number's next holder.
+        self.collect_events();
+        freed
+    }
+
+    pub(crate) fn run_deferred(&self) {
+        self.collect_events();
+        for _ in 0..self.with_events(|events| events.pending.len()).min(BUDGET) {
+            if let Some(delivery) = self.with_events(|events| events.pending.pop_front()) {
+                self.deliver(delivery);
+            }
+        }
+        if self.with_events(|events| !events.pending.is_empty()) {
+            self.framework().raise_work();
+        }
+        self.dispose_at_most(BUDGET);
+    }
+
+    /// Moves events from the driver to their mailboxes. It never waits, and calls no user code.
+    pub(crate) fn collect_events(&self) {
+        if self.check_alive().is_err() {
+            return;
+        }
+        for _ in 0..BUDGET {
+            let Some(event) = self.adapter().next_event() else {
+                return;
+            };
+            self.sort(event);
+        }
+        self.framework().raise_work();
+    }
+
+    fn sort(&self, event: Event) {
+        let scheduler = self.scheduler();
+        let find_cq = |number| self.with_events(|events| events.cqs.get(&number).cloned());
+        let delivery = match event {
+            Event::Completion(number) => find_cq(number)
+                .filter(|cq| cq.note_completion(scheduler))
+                .map(Delivery::Cq),
+            Event::Cq(number, event) => find_cq(number)
+                .filter(|cq| cq.note_error(scheduler, event))
+                .map(Delivery::Cq),
+            Event::Qp(qpn, event) => self
+                .with_events(|events| events.qps.get(&qpn).cloned())
+                .filter(|qp| qp.note(scheduler, event))
+                .map(Delivery::Qp),
+            Event::Srq(number, event) => self
+                .with_events(|events| events.srqs.get(&number).cloned())
+                .filter(|srq| srq.post(scheduler, event))
+                .map(Delivery::Srq),
+            Event::Port(port, event) => return self.note_port_event(port, event),
+            Event::Lost => return self.assume_anything_happened(scheduler),
+            Event::Fatal(error) => return self.declare_failed(error),
+            _ => None,
+        };
+        if let Some(delivery) = delivery {
+            self.schedule(delivery);
+        }
+    }
+
+    fn assume_anything_happened(&self, scheduler: &dyn Scheduler) {
+        for cq in self.all_cqs() {
+            if cq.note_completion(scheduler) {
+                self.schedule(Delivery::Cq(cq));
+            }
+        }
+        self.distrust_ports();
+    }
+
+    pub(super) fn schedule(&self, delivery: Delivery) {
+        self.with_events(|events| events.pending.push_back(delivery));
+        self.framework().raise_work();
+    }
+
+    fn deliver(&self, delivery: Delivery) {
+        match delivery {
+            Delivery::Cq(cq) => cq.deliver(self.scheduler()),
+            Delivery::Qp(qp) => qp.mailbox.deliver(self.scheduler()),
+            Delivery::Srq(mailbox) => mailbox.deliver(self.scheduler()),
+            Delivery::Port(port) => self.deliver_port_events(port),
+            Delivery::Failure(error) => {
+                if let Err(error) = self.stop() {
+                    log::error!("a failed adapter could not be stopped: {error}");
+                }
+                self.framework()
+                    .tell_clients(|client| client.failed(self, error));
+            }
+        }
+    }
+
+    /// Makes verbs fail from now on. Deferred work stops the card and tells the clients.
+    pub(super) fn declare_failed(&self, error: Error) {
+        let mut verdict = self.0.verdict.lock(self.scheduler());
+        if verdict.is_none() {
+            *verdict = Some(error);
+            drop(verdict);
+            log::error!("adapter {}: {error}", self.guid());
+            self.schedule(Delivery::Failure(error));
+        }
+    }
+
+    pub(super) fn fail_waiters(&self) {
+        self.all_cqs()
+            .iter()
+            .for_each(|cq| cq.note_adapter_lost(self.scheduler()));
+    }
+
+    /// Drops every handler and all private data, which may hold the handles that they belong to.
+    pub(super) fn close_mailboxes(&self) {
+        let events = self.with_events(core::mem::take);
+        events
+            .cqs
+            .values()
+            .for_each(|cq| cq.close(self.scheduler()));
+        events
+            .qps
+            .values()
+            .for_each(|qp| qp.close(self.scheduler()));
+        events
+            .srqs
+            .values()
+            .for_each(|srq| srq.close(self.scheduler()));
+    }
+
+    fn all_cqs(&self) -> Vec<Arc<CqEvents>> {
+        self.with_events(|events| events.cqs.values().cloned().collect())
+    }
+}

@@ -1,0 +1,45 @@
+//! A queue pair's events and private data: what a detach must be able to drop.
+
+use alloc::sync::Arc;
+use core::any::Any;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use ibtl_ci::sync::SpinLock;
+use ibtl_ci::{QpEvent, Scheduler};
+
+use crate::hca::Mailbox;
+
+type Private = Option<Arc<dyn Any + Send + Sync>>;
+
+pub(crate) struct QpEvents {
+    pub(crate) mailbox: Mailbox<QpEvent>,
+    /// Since its last reset, the card has said that it takes no more from its shared receive queue.
+    pub(super) last_wqe_reached: AtomicBool,
+    pub(super) private: SpinLock<Private>,
+}
+
+impl QpEvents {
+    pub(super) fn new() -> Self {
+        Self {
+            mailbox: Mailbox::new(),
+            last_wqe_reached: AtomicBool::new(false),
+            private: SpinLock::new(None),
+        }
+    }
+
+    /// Returns whether a delivery must be scheduled.
+    pub(crate) fn note(&self, scheduler: &dyn Scheduler, event: QpEvent) -> bool {
+        self.last_wqe_reached
+            .fetch_or(event == QpEvent::LastWqeReached, Ordering::AcqRel);
+        self.mailbox.post(scheduler, event)
+    }
+
+    pub(super) fn replace_private(&self, scheduler: &dyn Scheduler, private: Private) -> Private {
+        core::mem::replace(&mut self.private.lock(scheduler), private)
+    }
+
+    pub(crate) fn close(&self, scheduler: &dyn Scheduler) {
+        self.mailbox.close(scheduler);
+        self.replace_private(scheduler, None);
+    }
+}

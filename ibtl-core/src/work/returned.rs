@@ -1,0 +1,60 @@
+//! The requests that a reset or a destroy takes back from a queue.
+
+use alloc::vec::Vec;
+
+use super::Completion;
+
+/// What a queue's request ids are. It is fixed when the queue is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ids {
+    Buffers,
+    Raw,
+}
+
+/// Flushed completions on their way to the caller. Buffers that nobody collects are dropped.
+pub(crate) struct Returned {
+    ids: Ids,
+    list: Vec<ibtl_ci::Completion>,
+}
+
+impl Returned {
+    pub(crate) fn new(ids: Ids) -> Self {
+        Self {
+            ids,
+            list: Vec::new(),
+        }
+    }
+
+    /// Where the queue's driver appends them.
+    pub(crate) fn list(&mut self) -> &mut Vec<ibtl_ci::Completion> {
+        &mut self.list
+    }
+
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            ids: self.ids,
+            list: core::mem::take(&mut self.list),
+        }
+    }
+
+    pub(crate) fn into_raw(mut self) -> Vec<ibtl_ci::Completion> {
+        core::mem::take(&mut self.list)
+    }
+
+    pub(crate) fn into_safe(mut self) -> Vec<Completion> {
+        self.drain_buffers().collect()
+    }
+
+    fn drain_buffers(&mut self) -> impl Iterator<Item = Completion> {
+        let owns_buffers = self.ids == Ids::Buffers;
+        let buffers = self.list.drain(..).filter(move |_| owns_buffers);
+        // SAFETY: a safe queue gave these back, and each leaves the list once.
+        buffers.map(|raw| unsafe { Completion::from_raw(raw) })
+    }
+}
+
+impl Drop for Returned {
+    fn drop(&mut self) {
+        self.drain_buffers().for_each(drop);
+    }
+}
