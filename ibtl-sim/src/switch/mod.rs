@@ -174,6 +174,10 @@ impl Device for Switch {
         Some(packet)
     }
 
+    fn link_enabled(&self, port: u8) -> bool {
+        self.agent.port(port).is_some_and(Port::wants_link)
+    }
+
     fn set_link(&mut self, _now: Duration, port: u8, up: bool) {
         self.agent.set_link(port, up);
         if self.agent.port(port).map(Port::state) == Some(PortState::Down) {
