@@ -2,6 +2,9 @@
 
 mod console;
 mod decode;
+mod options;
+#[cfg(target_os = "linux")]
+mod serve_command;
 
 use std::process::ExitCode;
 
@@ -12,11 +15,15 @@ use clap::Parser;
 #[command(name = "ibtl", version)]
 enum Command {
     Decode(decode::Arguments),
+    #[cfg(target_os = "linux")]
+    Serve(serve_command::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Decode(arguments)) => decode::run(&arguments),
+        #[cfg(target_os = "linux")]
+        Ok(Command::Serve(arguments)) => serve_command::run(&arguments),
         Err(error) => return console::misuse(error),
     };
     outcome.map_or_else(|error| console::failure(&error), |()| ExitCode::SUCCESS)
