@@ -43,9 +43,11 @@ mod work;
 
 pub use address::AddressHandle;
 pub use cq::{Cq, CqControl};
-pub use framework::{Client, ClientRegistration, Framework};
+pub use framework::{Client, ClientRegistration, Framework, Timer};
 pub use handle::Refused;
 pub use hca::Hca;
+#[doc(hidden)]
+pub use ibtl_ci::sync;
 pub use ibtl_ci::{
     Access, AckTimeout, AdapterCounters, AdapterInfo, AddressVector, AlternatePath, CqCounters,
     CqEvent, Error, Features, GlobalRoute, MadSender, Migration, Modify, Notify, Opcode, PortEvent,

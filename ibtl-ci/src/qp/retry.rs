@@ -69,13 +69,7 @@ impl RnrTimer {
 
     /// The time, from 10 µs to 655 ms.
     pub const fn duration(self) -> Duration {
-        // In units of 10 µs the codes run 1, 2, 3, 4, 6, 8, 12, ..., and 0 stands for 32.
-        let units = match self.0 {
-            0 => 1 << 16,
-            1 => 1,
-            code => (2 + code as u64 % 2) << (code / 2 - 1),
-        };
-        Duration::from_micros(10 * units)
+        ibtl_wire::packet::RnrTimer::new(self.0).duration()
     }
 }
 

@@ -17,6 +17,7 @@ use ibtl_ci::{Error, Scheduler};
 
 pub use client::{Client, ClientRegistration};
 pub(crate) use deferred::POLL_INTERVAL;
+pub use timer::Timer;
 pub(crate) use turn::Turn;
 pub(crate) use waiters::Waiters;
 
@@ -109,7 +110,9 @@ impl Framework {
         self.0.flow.enter(self.scheduler())
     }
 
-    pub(crate) fn scheduler(&self) -> &dyn Scheduler {
+    /// The kernel's scheduler, for the locks of upper layers.
+    #[doc(hidden)]
+    pub fn scheduler(&self) -> &dyn Scheduler {
         &*self.0.scheduler
     }
 

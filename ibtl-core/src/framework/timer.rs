@@ -1,32 +1,61 @@
-//! Futures that wait for the kernel's clock.
+//! Handlers and futures that wait for the kernel's clock.
 
+use alloc::sync::Arc;
+use alloc::task::Wake;
 use core::future::poll_fn;
 use core::pin::pin;
-use core::task::Poll;
+use core::task::{Poll, Waker};
 use core::time::Duration;
 
 use ibtl_ci::Error;
+use ibtl_ci::sync::SpinLock;
 
 use super::Framework;
+use super::waiters::Place;
+use crate::handle::debug_by_getters;
+
+/// Has deferred work call a handler at a deadline. Dropping it cancels that; a call that another
+/// thread has begun may still finish.
+pub struct Timer {
+    framework: Framework,
+    handler: Waker,
+    alarm: SpinLock<Option<Alarm>>,
+}
+
+/// One deadline among the framework's. Dropping it withdraws that.
+struct Alarm {
+    framework: Framework,
+    place: Place<Duration>,
+}
+
+struct Handler<F>(F);
+
+impl<F: Fn()> Wake for Handler<F> {
+    fn wake(self: Arc<Self>) {
+        self.0();
+    }
+}
 
 impl Framework {
+    /// Makes a timer that is not set.
+    pub fn timer(&self, handler: impl Fn() + Send + Sync + 'static) -> Timer {
+        let handler = Waker::from(Arc::new(Handler(handler)));
+        Timer {
+            framework: self.clone(),
+            handler,
+            alarm: SpinLock::new(None),
+        }
+    }
+
     /// Finishes `time` after its first poll. Deferred work wakes it.
     pub async fn sleep(&self, time: Duration) {
         let deadline = self.now().saturating_add(time);
-        let timers = &self.0.timers;
-        let mut waiter = None;
+        let mut alarm = None;
         poll_fn(|context| {
             if self.now() >= deadline {
                 return Poll::Ready(());
             }
-            let sooner = timers
-                .first_key(self.scheduler())
-                .is_none_or(|first| deadline < first);
-            waiter.replace(timers.add(self.scheduler(), deadline, context.waker()));
-            if sooner {
-                // The kernel sleeps until the deadline that it was last given.
-                self.raise_work();
-            }
+            alarm.replace(self.alarm(deadline, context.waker()));
             Poll::Pending
         })
         .await;
@@ -44,5 +73,47 @@ impl Framework {
                 .map(|()| Err(Error::TimedOut { what: "the wait" })),
         })
         .await
+    }
+
+    fn alarm(&self, deadline: Duration, waker: &Waker) -> Alarm {
+        let place = self
+            .0
+            .timers
+            .insert(self.scheduler(), deadline, waker.clone());
+        if self.0.timers.first_key(self.scheduler()) == Some(deadline) {
+            // The kernel sleeps until the deadline that it was last given.
+            self.raise_work();
+        }
+        Alarm {
+            framework: self.clone(),
+            place,
+        }
+    }
+}
+
+impl Timer {
+    /// Asks for one call once [`Framework::now`] reaches `deadline`, in place of any earlier request.
+    /// It never waits.
+    pub fn set(&self, deadline: Duration) {
+        let alarm = self.framework.alarm(deadline, &self.handler);
+        let earlier = self.alarm.lock(self.framework.scheduler()).replace(alarm);
+        drop(earlier);
+    }
+
+    /// Withdraws the request.
+    pub fn cancel(&self) {
+        let earlier = self.alarm.lock(self.framework.scheduler()).take();
+        drop(earlier);
+    }
+}
+
+debug_by_getters!(Timer);
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        self.framework
+            .0
+            .timers
+            .remove(self.framework.scheduler(), self.place);
     }
 }

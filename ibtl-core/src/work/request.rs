@@ -81,7 +81,7 @@ impl SendRequest {
     }
 
     /// Sets a 64-bit word of the peer to `swap` if it holds `compare`. The buffer is 8 bytes long, and
-    /// gets the old value. These cards keep both words big-endian.
+    /// gets the old value. Each word is in its own host's byte order.
     #[inline]
     pub fn compare_swap(buffer: Buffer, remote: RemoteAddress, compare: u64, swap: u64) -> Self {
         Self::new(
