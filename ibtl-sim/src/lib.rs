@@ -5,6 +5,7 @@ mod device;
 mod random;
 
 // The cards: PCI, what both chips share, each chip, and their transport engine.
+mod hermon;
 mod mlx;
 mod pci;
 mod transport;

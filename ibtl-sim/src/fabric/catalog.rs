@@ -6,10 +6,7 @@ use crate::device::{Card, CardSetup, Chip, Device};
 
 pub(super) fn card(chip: Chip, setup: CardSetup) -> Box<dyn Card> {
     match chip {
-        Chip::Hermon => unimplemented!(
-            "Box::new(crate::hermon::HermonCard::new(setup)) {}",
-            setup.seed
-        ),
+        Chip::Hermon => Box::new(crate::hermon::HermonCard::new(setup)),
         Chip::Tavor => unimplemented!("Box::new(crate::tavor::TavorCard::new(setup))"),
     }
 }

@@ -112,6 +112,12 @@ impl Board {
         self.bus.write_barriers()
     }
 
+    /// Whether the host is known to have issued no write barrier since `mark`, which moves to now.
+    pub fn lacks_barrier(&self, mark: &mut Option<u64>) -> bool {
+        let before = std::mem::replace(mark, self.write_barriers());
+        before.is_some() && before == *mark
+    }
+
     /// Stops the card until it is reset. The first cause is the one reported.
     pub fn halt(&mut self, cause: Catastrophe) -> Halted {
         self.catastrophe.get_or_insert(cause);

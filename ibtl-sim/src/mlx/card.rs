@@ -20,7 +20,7 @@ use super::rule::Rule;
 use super::silicon::Silicon;
 use crate::device::{Card, CardFault, CardSetup, Device, Violation};
 use crate::pci::Function;
-use crate::transport::{Engine, Queue};
+use crate::transport::{Engine, QpState, Queue};
 
 const WORD: usize = size_of::<u32>();
 /// How long the chip is off the bus after its driver resets it.
@@ -64,13 +64,19 @@ impl<S: Silicon> MlxCard<S> {
         self.engine.doorbell(qpn, queue, &mut self.hca);
     }
 
+    pub fn qp_state(&self, qpn: Qpn) -> QpState {
+        self.engine
+            .query(qpn)
+            .map_or(QpState::Reset, |(state, _)| state)
+    }
+
     /// Sets the clock. False while the card is off the bus.
     fn is_present(&mut self, now: Duration) -> bool {
         self.board().now = now;
         now >= self.absent_until
     }
 
-    fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.hca.is_open && self.hca.memory.board.catastrophe().is_none()
     }
 

@@ -114,7 +114,7 @@ impl CommandRegister {
     }
 
     fn decode<S: Silicon>(&mut self, board: &mut Board) -> Result<Command, Status> {
-        let barriers = std::mem::replace(&mut self.barriers, board.write_barriers());
+        let lacks_barrier = board.lacks_barrier(&mut self.barriers);
         match self.failure.take() {
             Some((0, status)) => return Err(status),
             later => self.failure = later.map(|(after, status)| (after - 1, status)),
@@ -127,7 +127,7 @@ impl CommandRegister {
             input_modifier: hcr::INPUT_MODIFIER.get(&self.words),
             output: hcr::OUTPUT.get(&self.words),
             mailbox_alignment: S::MAILBOX_ALIGNMENT,
-            lacks_barrier: barriers.is_some() && barriers == self.barriers,
+            lacks_barrier,
         })
     }
 

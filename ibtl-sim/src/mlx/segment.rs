@@ -177,6 +177,24 @@ pub(crate) fn address(vector: &[u8], gids: u8) -> Address {
     }
 }
 
+/// The reverse of [`address`].
+pub(crate) fn encode_address(address: &Address, vector: &mut [u8]) {
+    let global = address.global.unwrap_or_default();
+    for (field, value) in [
+        (av::DESTINATION_LID, address.destination.get().into()),
+        (av::SERVICE_LEVEL, address.service_level.get().into()),
+        (av::SOURCE_PATH_BITS, address.path_bits.into()),
+        (av::GID_INDEX, global.gid_index.into()),
+        (av::HOP_LIMIT, global.hop_limit.into()),
+        (av::TRAFFIC_CLASS, global.traffic_class.into()),
+        (av::FLOW_LABEL, global.flow_label),
+    ] {
+        field.set(vector, value);
+    }
+    av::GLOBAL.set(vector, address.global.is_some());
+    av::DESTINATION_GID.set(vector, global.destination.to_bytes());
+}
+
 /// The opcode that the completion of `work` repeats, unless only the chip knows it.
 pub(crate) fn opcode_of(work: &Work) -> Option<u32> {
     Some(match work {

@@ -1,0 +1,386 @@
+//! The formats of MPT entries, and of the contexts of EQs, CQs and QPs.
+
+use std::time::Duration;
+
+use hermon_driver::hw::pci::FIRST_QUEUE_UAR;
+use hermon_driver::hw::qp::{self, path};
+use hermon_driver::hw::{cq, eq, init_hca, mpt};
+use ibtl_wire::packet::RnrTimer;
+use ibtl_wire::{Mtu, Psn, QKey, Qpn, ServiceLevel};
+use mlx_common::hw::command::{Opcode, Status};
+use mlx_common::hw::qp::{mailbox, optional};
+
+use super::{Hermon, limits};
+use crate::mlx::board::{Board, LOG_PAGE};
+use crate::mlx::command::{Command, demand};
+use crate::mlx::cq::{Cq, CqArming, CqContext, Moderation};
+use crate::mlx::eq::{Eq, EqArming, EqContext};
+use crate::mlx::memory::{Buffer, Pages};
+use crate::mlx::qp::Qp;
+use crate::mlx::region::{Abilities, Backing, Region};
+use crate::mlx::ring::Ring;
+use crate::mlx::rule::Rule;
+use crate::mlx::segment;
+use crate::mlx::silicon::Mailbox;
+use crate::mlx::transition::{QpContext, field, migration_code, migration_of};
+use crate::transport::{Path, QpAttributes, RemoteRights, Transport};
+
+/// The unit of a CQ's offset in its first page.
+const CQ_OFFSET_UNIT: u32 = 32;
+
+/// Refuses a protection domain that a driver may not use.
+pub(super) fn check_pd(chip: &Hermon, board: &mut Board, pd: u32) -> Result<(), Status> {
+    demand(board, pd < 1 << limits::LOG_MAX_PDS, "a PD")?;
+    if pd < chip.traits.reserved_pds {
+        let detail = format_args!("PD {pd} is the firmware's");
+        return Err(board.refuse(Rule::ReservedNumber, Status::ReservedResource, detail));
+    }
+    Ok(())
+}
+
+/// Refuses a UAR page that a QP or a CQ may not use.
+pub(super) fn check_uar(chip: &Hermon, board: &mut Board, uar: u32) -> Result<(), Status> {
+    let pages = 1 << init_hca::LOG_UARS.get(&chip.tables.parameters);
+    demand(board, uar < pages, "a UAR page")?;
+    if uar < FIRST_QUEUE_UAR {
+        let detail = format_args!("UAR page {uar} is kept for the doorbells of EQs");
+        return Err(board.refuse(Rule::ReservedNumber, Status::ReservedResource, detail));
+    }
+    Ok(())
+}
+
+/// Reads the address of a doorbell record at `offset` of a context, and checks it against `size`.
+pub(super) fn record(
+    board: &mut Board,
+    context: &[u8],
+    offset: usize,
+    size: usize,
+) -> Result<u64, Status> {
+    let address = mlx_common::hw::Wide::new(offset, u64::BITS - 1, 0).get(context);
+    if address == 0 || !address.is_multiple_of(size as u64) {
+        let detail = format_args!("a doorbell record of {size} bytes lies at {address:#x}");
+        return Err(board.refuse(Rule::Geometry, Status::BadParameter, detail));
+    }
+    Ok(address)
+}
+
+/// The memory of a queue. Its context gives the page size in units of 4 KiB.
+pub(super) fn queue_buffer(
+    board: &mut Board,
+    mtt: u64,
+    log_units: u32,
+    first_byte: u32,
+) -> Result<Buffer, Status> {
+    let log_page_size = LOG_PAGE + log_units;
+    demand(board, log_page_size < u64::BITS, "a queue's page size")?;
+    Ok(Buffer::Pages(Pages {
+        mtt,
+        log_page_size,
+        first_byte: first_byte.into(),
+    }))
+}
+
+pub(super) fn decode_region(
+    chip: &Hermon,
+    board: &mut Board,
+    entry: &Mailbox,
+) -> Result<Region, Status> {
+    let (is_region, is_free) = (
+        mpt::REGION.get(entry),
+        mpt::STATUS.get(entry) == mpt::STATUS_FREE,
+    );
+    let is_fast = is_region && mpt::FAST_REGISTRATION.get(entry);
+    let is_mapped = is_region && !is_free && !mpt::PHYSICAL.get(entry);
+    let log_page_size = if is_mapped {
+        mpt::LOG_PAGE_SIZE.get(entry)
+    } else {
+        LOG_PAGE
+    };
+    demand(
+        board,
+        (LOG_PAGE..u64::BITS).contains(&log_page_size),
+        "a region's page size",
+    )?;
+    let pages = Pages {
+        mtt: mpt::MTT_OFFSET.get(entry),
+        log_page_size,
+        first_byte: if mpt::HAS_FIRST_BYTE.get(entry) {
+            mpt::FIRST_BYTE_OFFSET.get(entry).into()
+        } else {
+            mpt::START.get(entry) & ((1 << log_page_size) - 1)
+        },
+    };
+    let key = mpt::key_from_entry(mpt::KEY.get(entry));
+    let mut region = Region::decode(board, entry, key, pages)?;
+    check_pd(chip, board, region.pd)?;
+    region.is_free = is_free;
+    if mpt::LENGTH_64.get(entry) {
+        region.length = u64::MAX;
+    }
+    region.abilities = Abilities {
+        fast_pages: if is_fast {
+            mpt::MTT_COUNT.get(entry)
+        } else {
+            0
+        },
+        fast_remote_rights: mpt::REMOTE_ACCESS.get(entry),
+        local_invalidation: mpt::INVALIDATION.get(entry),
+        remote_invalidation: mpt::REMOTE_INVALIDATION.get(entry),
+        type_2_window: !is_region && mpt::BOUND_TO_QP.get(entry),
+    };
+    let may_be_free = region.abilities.fast_pages != 0 || region.abilities.type_2_window;
+    let has_windows = init_hca::ENABLE_WINDOWS.get(&chip.tables.parameters);
+    let fault = if is_free && !may_be_free {
+        "is free, but nothing could register or bind it"
+    } else if !is_region && !has_windows {
+        "is a window, but INIT_HCA did not enable them"
+    } else if is_mapped
+        && is_fast
+        && pages.count_for(region.length) > region.abilities.fast_pages.into()
+    {
+        "is longer than its MTT entries"
+    } else {
+        return Ok(region);
+    };
+    let detail = format_args!("the MPT entry of key {key:#x} {fault}");
+    Err(board.refuse(Rule::Keys, Status::BadParameter, detail))
+}
+
+pub(super) fn encode_region(region: &Region, entry: &mut Mailbox) {
+    mpt::KEY.set(entry, mpt::key_to_entry(region.key));
+    match region.backing {
+        Backing::Pages(pages) => mpt::LOG_PAGE_SIZE.set(entry, pages.log_page_size),
+        Backing::Window(Some(binding)) => {
+            mpt::LKEY.set(entry, mpt::key_to_entry(binding.region_key));
+            mpt::QPN.set(entry, binding.qpn.unwrap_or_default().get());
+        }
+        Backing::Physical | Backing::Window(None) => {}
+    }
+}
+
+fn empty_ring(
+    board: &mut Board,
+    buffer: Buffer,
+    log_entries: u32,
+    first: u32,
+) -> Result<Ring, Status> {
+    let fits = (1..=limits::LOG_MAX_RING_ENTRIES).contains(&log_entries);
+    demand(board, fits, "the size of an EQ or a CQ")?;
+    Ok(Ring {
+        buffer,
+        log_entries,
+        produced: first,
+        consumed: first,
+    })
+}
+
+pub(super) fn decode_eq(board: &mut Board, input: &Mailbox) -> Result<EqContext, Status> {
+    let (mtt, log_units) = (eq::MTT_OFFSET.get(input), eq::LOG_PAGE_SIZE.get(input));
+    let buffer = queue_buffer(board, mtt, log_units, eq::PAGE_OFFSET.get(input))?;
+    let vector = eq::VECTOR.get(input);
+    demand(board, vector < limits::VECTORS.into(), "an EQ's vector")?;
+    Ok(EqContext {
+        ring: empty_ring(
+            board,
+            buffer,
+            eq::LOG_ENTRIES.get(input),
+            eq::PRODUCER.get(input),
+        )?,
+        arming: match eq::STATE.get(input) {
+            eq::STATE_ARMED => EqArming::Armed,
+            eq::STATE_ALWAYS_ARMED => EqArming::Always,
+            _ => EqArming::Fired,
+        },
+        ignores_overrun: eq::IGNORE_OVERRUN.get(input),
+        vector,
+        uar: None,
+    })
+}
+
+pub(super) fn encode_eq(queue: &Eq, output: &mut Mailbox) {
+    let state = match queue.context.arming {
+        EqArming::Armed => eq::STATE_ARMED,
+        EqArming::Fired => eq::STATE_FIRED,
+        EqArming::Always => eq::STATE_ALWAYS_ARMED,
+    };
+    eq::STATE.set(output, state);
+    if queue.has_overrun {
+        eq::STATUS.set(output, eq::STATUS_OVERRUN);
+    }
+    eq::CONSUMER.set(output, queue.context.ring.consumed);
+    eq::PRODUCER.set(output, queue.context.ring.produced);
+}
+
+pub(super) fn cq_ring(board: &mut Board, input: &Mailbox) -> Result<Ring, Status> {
+    let (mtt, log_units) = (cq::MTT_OFFSET.get(input), cq::LOG_PAGE_SIZE.get(input));
+    let buffer = queue_buffer(
+        board,
+        mtt,
+        log_units,
+        cq::PAGE_OFFSET.get(input) * CQ_OFFSET_UNIT,
+    )?;
+    empty_ring(
+        board,
+        buffer,
+        cq::LOG_SIZE.get(input),
+        cq::PRODUCER_INDEX.get(input),
+    )
+}
+
+pub(super) fn moderation(input: &Mailbox) -> Moderation {
+    Moderation {
+        count: cq::MODERATION_COUNT.get(input),
+        period: Duration::from_micros(cq::MODERATION_PERIOD.get(input).into()),
+    }
+}
+
+pub(super) fn decode_cq(
+    chip: &Hermon,
+    board: &mut Board,
+    input: &Mailbox,
+) -> Result<CqContext, Status> {
+    use hermon_driver::hw::doorbell::cq_record;
+    check_uar(chip, board, cq::UAR.get(input))?;
+    demand(board, !cq::COLLAPSED.get(input), "a CQ's form")?;
+    Ok(CqContext {
+        ring: cq_ring(board, input)?,
+        arming: match cq::STATE.get(input) {
+            cq::state::ARMED => CqArming::Any,
+            cq::state::ARMED_SOLICITED => CqArming::Solicited,
+            _ => CqArming::None,
+        },
+        ignores_overrun: cq::IGNORE_OVERRUN.get(input),
+        moderation: moderation(input),
+        uar: cq::UAR.get(input),
+        eq: cq::EQ.get(input),
+        error_eq: None,
+        record: Some(record(board, input, cq::RECORD.offset(), cq_record::SIZE)?),
+    })
+}
+
+pub(super) fn encode_cq(queue: &Cq, output: &mut Mailbox) {
+    let CqContext {
+        ring, moderation, ..
+    } = queue.context;
+    let state = match queue.context.arming {
+        CqArming::None => cq::state::FIRED,
+        CqArming::Solicited => cq::state::ARMED_SOLICITED,
+        CqArming::Any => cq::state::ARMED,
+    };
+    cq::STATE.set(output, state);
+    if queue.has_overrun {
+        cq::STATUS.set(output, cq::status::OVERRUN);
+    }
+    cq::LOG_SIZE.set(output, ring.log_entries);
+    cq::MODERATION_COUNT.set(output, moderation.count);
+    cq::MODERATION_PERIOD.set(output, moderation.period.as_micros() as u32);
+    cq::SOLICITED_INDEX.set(output, queue.solicited.unwrap_or_default());
+    cq::CONSUMER_INDEX.set(output, ring.consumed);
+    cq::PRODUCER_INDEX.set(output, ring.produced);
+}
+
+pub(super) fn decode_qp(chip: &Hermon, command: &Command, input: &Mailbox) -> QpContext {
+    let (asked, context) = (mailbox::OPTIONAL.get(input), mailbox::CONTEXT.of(input));
+    let mut mask = asked & field::SHARED;
+    if asked & qp::optional::RNR_RETRY != 0 {
+        mask |= field::RNR_RETRY;
+    }
+    // The port is part of the schedule queue, which INIT2RTR takes unasked.
+    if asked & optional::SCHEDULE_QUEUE != 0 || command.opcode == Opcode::Init2RtrQp {
+        mask |= field::PORT;
+    }
+    let attributes = QpAttributes {
+        path: decode_path(qp::PRIMARY_PATH.of(context)),
+        alternate: decode_path(qp::ALTERNATE_PATH.of(context)),
+        migration: migration_of(qp::MIGRATION.get(context)),
+        max_message: 1
+            << qp::LOG_MAX_MESSAGE
+                .get(context)
+                .min(limits::LOG_MAX_MESSAGE),
+        remote_qpn: Qpn::new(qp::REMOTE_QPN.get(context)),
+        qkey: QKey::new(qp::QKEY.get(context)),
+        rights: RemoteRights {
+            read: qp::REMOTE_READ.get(context),
+            write: qp::REMOTE_WRITE.get(context),
+            atomic: qp::REMOTE_ATOMIC.get(context),
+        },
+        initiator_depth: 1 << qp::LOG_INITIATOR_DEPTH.get(context),
+        responder_depth: 1 << qp::LOG_RESPONDER_DEPTH.get(context),
+        retry_count: qp::RETRY_COUNT.get(context) as u8,
+        rnr_retry: qp::RNR_RETRY.get(context) as u8,
+        min_rnr_timer: RnrTimer::new(qp::MIN_RNR_TIMER.get(context) as u8),
+        send_psn: Psn::new(qp::NEXT_SEND_PSN.get(context)),
+        receive_psn: Psn::new(qp::NEXT_RECEIVE_PSN.get(context)),
+        ..QpAttributes::new(Transport::Rc)
+    };
+    QpContext {
+        mask,
+        transport: qp::TRANSPORT.get(context),
+        pd: qp::PD.get(context),
+        uar: qp::UAR.get(context),
+        send_cq: qp::SEND_CQ.get(context),
+        receive_cq: qp::RECEIVE_CQ.get(context),
+        srq: qp::HAS_SRQ.get(context).then(|| qp::SRQ.get(context)),
+        reserved_key: qp::RESERVED_LKEY
+            .get(context)
+            .then_some(limits::RESERVED_LKEY),
+        mtu: Mtu::from_code(qp::MTU.get(context) as u8),
+        responder_slots: 1 << init_hca::LOG_RESPONDER_READS.get(&chip.tables.parameters),
+        attributes,
+    }
+}
+
+fn decode_path(bytes: &[u8]) -> Path {
+    let mut address = segment::address(bytes, limits::GIDS);
+    address.service_level = ServiceLevel::new(path::SERVICE_LEVEL.get(bytes) as u8);
+    Path {
+        port: 1 + u8::from(path::SECOND_PORT.get(bytes)),
+        pkey_index: path::PKEY_INDEX.get(bytes) as u16,
+        address,
+        ack_timeout: path::ACK_TIMEOUT.get(bytes) as u8,
+    }
+}
+
+pub(super) fn encode_qp(
+    of: &Qp<Hermon>,
+    state: u32,
+    attributes: &QpAttributes,
+    output: &mut Mailbox,
+) {
+    let context = mailbox::CONTEXT.of_mut(output);
+    let (sends, receives) = of.queues.counters();
+    for (field, value) in [
+        (qp::STATE, state),
+        (qp::MIGRATION, migration_code(attributes.migration)),
+        (qp::MTU, attributes.mtu.code().into()),
+        (qp::LOG_MAX_MESSAGE, attributes.max_message.ilog2()),
+        (qp::LOCAL_QPN, of.number().get()),
+        (qp::REMOTE_QPN, attributes.remote_qpn.get()),
+        (qp::QKEY, attributes.qkey.get()),
+        (qp::LOG_INITIATOR_DEPTH, attributes.initiator_depth.ilog2()),
+        (qp::LOG_RESPONDER_DEPTH, attributes.responder_depth.ilog2()),
+        (qp::RETRY_COUNT, attributes.retry_count.into()),
+        (qp::RNR_RETRY, attributes.rnr_retry.into()),
+        (qp::MIN_RNR_TIMER, attributes.min_rnr_timer.code().into()),
+        (qp::NEXT_SEND_PSN, attributes.send_psn.get()),
+        (qp::NEXT_RECEIVE_PSN, attributes.receive_psn.get()),
+        (qp::SQ_COUNTER, sends),
+        (qp::RQ_COUNTER, receives),
+    ] {
+        field.set(context, value);
+    }
+    qp::REMOTE_READ.set(context, attributes.rights.read);
+    qp::REMOTE_WRITE.set(context, attributes.rights.write);
+    qp::REMOTE_ATOMIC.set(context, attributes.rights.atomic);
+    encode_path(&attributes.path, qp::PRIMARY_PATH.of_mut(context));
+    encode_path(&attributes.alternate, qp::ALTERNATE_PATH.of_mut(context));
+}
+
+fn encode_path(of: &Path, bytes: &mut [u8]) {
+    segment::encode_address(&of.address, bytes);
+    path::PKEY_INDEX.set(bytes, of.pkey_index.into());
+    path::ACK_TIMEOUT.set(bytes, of.ack_timeout.into());
+    path::SCHEDULE_QUEUE.set(bytes, path::DEFAULT_SCHEDULE);
+    path::SECOND_PORT.set(bytes, of.port == 2);
+    path::SERVICE_LEVEL.set(bytes, of.address.service_level.get().into());
+}
