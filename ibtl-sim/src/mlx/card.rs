@@ -199,6 +199,10 @@ impl<S: Silicon> Device for MlxCard<S> {
         Some(packet)
     }
 
+    fn link_enabled(&self, port: u8) -> bool {
+        self.hca.ports.wants_link(port)
+    }
+
     fn set_link(&mut self, _: Duration, port: u8, up: bool) {
         self.hca.ports.set_link(port, up);
     }

@@ -48,6 +48,10 @@ impl Ports {
         self.agent.port_count()
     }
 
+    pub fn wants_link(&self, port: u8) -> bool {
+        self.agent.port(port).is_some_and(|port| port.wants_link())
+    }
+
     pub fn set_link(&mut self, port: u8, up: bool) {
         self.agent.set_link(port, up);
     }
