@@ -91,19 +91,25 @@ impl Violation {
 pub enum Chip {
     /// ConnectX.
     Hermon,
-    /// InfiniHost.
+    /// InfiniHost: the MT23108 on PCI-X, with its own memory hidden.
     Tavor,
+    /// InfiniHost III Ex acting as Tavor, for the same driver: the MT25208 on PCI Express, with its
+    /// own memory behind a BAR.
+    Arbel,
 }
 
 impl Chip {
-    /// Every chip that has a model.
+    /// One chip for each driver.
     pub const ALL: &[Self] = &[Self::Hermon, Self::Tavor];
+    /// Every chip that has a model.
+    pub const MODELS: &[Self] = &[Self::Hermon, Self::Tavor, Self::Arbel];
 
     /// Its name in lower case.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Hermon => "hermon",
             Self::Tavor => "tavor",
+            Self::Arbel => "arbel",
         }
     }
 }

@@ -8,6 +8,7 @@ mod random;
 mod hermon;
 mod mlx;
 mod pci;
+mod tavor;
 mod transport;
 
 // Subnet management and forwarding.

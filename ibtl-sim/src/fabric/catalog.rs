@@ -3,11 +3,14 @@
 use ibtl_wire::Guid;
 
 use crate::device::{Card, CardSetup, Chip, Device};
+use crate::hermon::{Hermon, HermonCard};
+use crate::tavor::{self, Part};
 
 pub(super) fn card(chip: Chip, setup: CardSetup) -> Box<dyn Card> {
     match chip {
-        Chip::Hermon => Box::new(crate::hermon::HermonCard::new(setup)),
-        Chip::Tavor => unimplemented!("Box::new(crate::tavor::TavorCard::new(setup))"),
+        Chip::Hermon => Box::new(HermonCard::new(setup, Hermon::new)),
+        Chip::Tavor => Box::new(tavor::card(Part::Tavor, setup)),
+        Chip::Arbel => Box::new(tavor::card(Part::Arbel, setup)),
     }
 }
 

@@ -65,6 +65,18 @@ pub(crate) struct Hermon {
 }
 
 impl Hermon {
+    pub fn new(random: &mut Random) -> Self {
+        Self {
+            traits: Traits::draw(random),
+            registers: Registers::default(),
+            firmware_runs: false,
+            icm_size: None,
+            icm: Icm::new(random),
+            tables: Tables::default(),
+            parked: VecDeque::new(),
+        }
+    }
+
     /// Refuses a command unless `range` is mapped. `table` is for the message.
     fn require(&self, board: &mut Board, table: &str, range: Range<u64>) -> Result<(), Status> {
         let Some(address) = self.icm.first_hole(range) else {
@@ -126,16 +138,6 @@ impl Silicon for Hermon {
     type WorkQueues = queues::Queues;
     type SharedQueue = receive::SharedRing;
 
-    const IDENTITY: Identity = Identity {
-        vendor: pci::VENDOR_MELLANOX,
-        device: pci::DEVICE_CONNECTX3,
-        revision: 0,
-        bars: [pci::REGISTER_BAR_SIZE as u64, 2 * limits::UAR_SPACE, 0],
-        express: true,
-        msix_vectors: limits::VECTORS,
-        msix_table: 0x7_c000,
-        msix_pba: 0x7_d000,
-    };
     const HAS_TOGGLE: bool = true;
     const MAILBOX_ALIGNMENT: u64 = MAILBOX_SIZE as u64;
     const MAX_COMMANDS: usize = 1 << limits::LOG_MAX_COMMANDS;
@@ -144,23 +146,24 @@ impl Silicon for Hermon {
     const MAX_MTU: Mtu = limits::MTU;
     const HAS_RECEIVE_DOORBELL: bool = false;
 
-    fn new(random: &mut Random) -> Self {
-        Self {
-            traits: Traits::draw(random),
-            registers: Registers::default(),
-            firmware_runs: false,
-            icm_size: None,
-            icm: Icm::new(random),
-            tables: Tables::default(),
-            parked: VecDeque::new(),
+    fn identity(&self) -> Identity {
+        Identity {
+            vendor: pci::VENDOR_MELLANOX,
+            device: pci::DEVICE_CONNECTX3,
+            revision: 0,
+            bars: [pci::REGISTER_BAR_SIZE as u64, 2 * limits::UAR_SPACE, 0],
+            express: true,
+            msix_vectors: limits::VECTORS,
+            msix_table: 0x7_c000,
+            msix_pba: 0x7_d000,
         }
     }
 
-    fn ports(guid: Guid) -> Ports {
+    fn ports(&self, guid: Guid) -> Ports {
         let identity = agent::Identity {
             guid,
-            device_id: Self::IDENTITY.device,
-            revision: Self::IDENTITY.revision.into(),
+            device_id: self.identity().device,
+            revision: self.identity().revision.into(),
             description: "IBTL model of ConnectX-3",
         };
         let limits = PortLimits {

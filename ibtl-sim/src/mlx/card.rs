@@ -20,6 +20,7 @@ use super::rule::Rule;
 use super::silicon::Silicon;
 use crate::device::{Card, CardFault, CardSetup, Device, Violation};
 use crate::pci::Function;
+use crate::random::Random;
 use crate::transport::{Engine, QpState, Queue};
 
 const WORD: usize = size_of::<u32>();
@@ -39,12 +40,14 @@ pub(crate) struct MlxCard<S: Silicon> {
 }
 
 impl<S: Silicon> MlxCard<S> {
-    pub fn new(setup: CardSetup) -> Self {
-        let board = Board::new(Arc::clone(&setup.bus), setup.seed);
+    pub fn new(setup: CardSetup, make_chip: impl FnOnce(&mut Random) -> S) -> Self {
+        let mut board = Board::new(Arc::clone(&setup.bus), setup.seed);
+        let silicon = make_chip(&mut board.random);
+        let ports = silicon.ports(setup.guid);
         Self {
             guid: setup.guid,
-            pci: Function::new(S::IDENTITY, setup.bus),
-            hca: Hca::new(Memory::new(board), S::ports(setup.guid)),
+            pci: Function::new(silicon.identity(), setup.bus),
+            hca: Hca::new(Memory::new(board, silicon), ports),
             hcr: CommandRegister::default(),
             engine: Engine::default(),
             absent_until: Duration::ZERO,

@@ -225,6 +225,9 @@ impl CompletionQueues {
         let mailbox = Box::new(command.mailbox(&mut memory.board)?);
         let context = memory.silicon.decode_cq(&mut memory.board, &mailbox)?;
         eqs.table.owned(&mut memory.board, context.eq)?;
+        if let Some(eqn) = context.error_eq {
+            eqs.table.owned(&mut memory.board, eqn)?;
+        }
         memory.hold(Kind::Cq, index, context.ring.extent())?;
         context.ring.prepare(memory, context.ring.produced)?;
         eqs.table.owned(&mut memory.board, context.eq)?.users += 1;

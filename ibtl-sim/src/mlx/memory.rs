@@ -77,9 +77,9 @@ pub(crate) struct Memory<S> {
 }
 
 impl<S: Silicon> Memory<S> {
-    pub(super) fn new(mut board: Board) -> Self {
+    pub(super) fn new(board: Board, silicon: S) -> Self {
         Self {
-            silicon: S::new(&mut board.random),
+            silicon,
             board,
             regions: Table::new(Kind::Region, TableSize::default()),
         }

@@ -220,7 +220,12 @@ impl<S: Silicon> Hca<S> {
         }
         let mailbox = command.mailbox(&mut self.memory.board)?;
         let context = self.memory.silicon.decode_qp(command, &mailbox);
-        self.take_fields(transition, old, &context)
+        let attributes = self.take_fields(transition, old, &context)?;
+        let index = self.qps.index(command.input_modifier);
+        if let Some(qp) = self.qps.get_mut(index) {
+            S::WorkQueues::amend(qp, index, &mut self.memory, command, &mailbox)?;
+        }
+        Ok(attributes)
     }
 
     fn take_fields(

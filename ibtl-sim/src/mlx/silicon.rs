@@ -19,7 +19,6 @@ use super::srq::Srq;
 use super::table::Kind;
 use super::transition::QpContext;
 use crate::pci::Identity;
-use crate::random::Random;
 use crate::transport::{
     Failure, QpAttributes, Queue, ReceiveCompletion, ReceiveRequest, RequestId, SendCompletion,
     SendRequest,
@@ -43,7 +42,6 @@ pub(crate) trait Silicon: Sized + Send + 'static {
     type WorkQueues: WorkQueues<Self>;
     type SharedQueue: SharedQueue<Self>;
 
-    const IDENTITY: Identity;
     /// Whether the command register has a toggle bit.
     const HAS_TOGGLE: bool;
     const MAILBOX_ALIGNMENT: u64;
@@ -56,9 +54,9 @@ pub(crate) trait Silicon: Sized + Send + 'static {
     /// Whether posting a receive rings a doorbell. If not, the card must look for them itself.
     const HAS_RECEIVE_DOORBELL: bool;
 
-    fn new(random: &mut Random) -> Self;
+    fn identity(&self) -> Identity;
 
-    fn ports(guid: Guid) -> Ports;
+    fn ports(&self, guid: Guid) -> Ports;
 
     /// Forgets what the driver has set up, after a reset of the chip or, if `by_bus`, of the slot.
     fn reset(&mut self, by_bus: bool);
@@ -117,6 +115,18 @@ pub(crate) trait WorkQueues<S: Silicon>: Sized + Send {
 
     /// Checks the queues' first contents, once their buffer can be read.
     fn inspect(_qp: &mut Qp<S>, _memory: &mut Memory<S>) {}
+
+    /// Takes what only this chip has from the mailbox of a later transition. `index` is
+    /// the QP's place in its table.
+    fn amend(
+        _qp: &mut Qp<S>,
+        _index: u32,
+        _memory: &mut Memory<S>,
+        _command: &Command,
+        _mailbox: &Mailbox,
+    ) -> Result<(), Status> {
+        Ok(())
+    }
 
     /// See [`Adapter::next_send`](crate::transport::Adapter::next_send).
     fn next_send(qp: &mut Qp<S>, memory: &mut Memory<S>) -> Option<SendRequest>;
