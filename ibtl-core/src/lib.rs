@@ -64,24 +64,7 @@ pub use work::{Completion, SendRequest};
 macro_rules! assert_thread_safe {
     ($($type:ty),*) => { $(static_assertions::assert_impl_all!($type: Send, Sync);)* };
 }
-assert_thread_safe!(
-    Framework,
-    Hca,
-    Pd,
-    Cq,
-    Qp,
-    Srq,
-    AddressHandle,
-    Connection,
-    Completion
-);
-assert_thread_safe!(
-    Memory,
-    Region,
-    RemoteRegion,
-    Buffer,
-    LendingKey,
-    Lease,
-    SendRequest
-);
+assert_thread_safe!(Framework, Timer, Hca, Pd, Cq, Qp, Srq, AddressHandle);
+assert_thread_safe!(Memory, Region, RemoteRegion, Buffer, LendingKey, Lease);
+assert_thread_safe!(Connection, SendRequest, Completion);
 assert_thread_safe!(raw::RawCq, raw::RawQp, raw::RawSrq, raw::RawRegion);

@@ -9,8 +9,11 @@ use ibtl_ci::sync::SpinLock;
 /// Wakers in the order of a key. They are cloned, woken and dropped outside the lock.
 pub(crate) struct Waiters<K>(SpinLock<Queue<K>>);
 
+/// A key, and a serial number that orders equal keys.
+pub(crate) type Place<K> = (K, u64);
+
 struct Queue<K> {
-    wakers: BTreeMap<(K, u64), Waker>,
+    wakers: BTreeMap<Place<K>, Waker>,
     next_serial: u64,
 }
 
@@ -18,7 +21,7 @@ struct Queue<K> {
 pub(crate) struct Waiter<'a, K: Ord + Copy> {
     waiters: &'a Waiters<K>,
     scheduler: &'a dyn Scheduler,
-    place: (K, u64),
+    place: Place<K>,
 }
 
 impl<K: Ord + Copy> Waiters<K> {
@@ -35,16 +38,24 @@ impl<K: Ord + Copy> Waiters<K> {
         key: K,
         waker: &Waker,
     ) -> Waiter<'a, K> {
-        let waker = waker.clone();
+        Waiter {
+            waiters: self,
+            scheduler,
+            place: self.insert(scheduler, key, waker.clone()),
+        }
+    }
+
+    pub(crate) fn insert(&self, scheduler: &dyn Scheduler, key: K, waker: Waker) -> Place<K> {
         let mut queue = self.0.lock(scheduler);
         let place = (key, queue.next_serial);
         queue.next_serial += 1;
         queue.wakers.insert(place, waker);
-        Waiter {
-            waiters: self,
-            scheduler,
-            place,
-        }
+        place
+    }
+
+    pub(crate) fn remove(&self, scheduler: &dyn Scheduler, place: Place<K>) {
+        let waker = self.0.lock(scheduler).wakers.remove(&place);
+        drop(waker);
     }
 
     pub(crate) fn first_key(&self, scheduler: &dyn Scheduler) -> Option<K> {
@@ -72,12 +83,6 @@ impl<K: Ord + Copy> Waiters<K> {
 
 impl<K: Ord + Copy> Drop for Waiter<'_, K> {
     fn drop(&mut self) {
-        let waker = self
-            .waiters
-            .0
-            .lock(self.scheduler)
-            .wakers
-            .remove(&self.place);
-        drop(waker);
+        self.waiters.remove(self.scheduler, self.place);
     }
 }
