@@ -197,15 +197,12 @@ impl HermonCard {
             .get(&input)
             .then(|| Mtu::from_code(set::MTU.get(&input) as u8));
         demand(board, mtu != Some(None), "a port's MTU")?;
-        let (mtu, lanes) = (mtu.flatten(), set::VLS.get(&input));
-        // The port's buffers hold eight lanes only at an MTU of 2048. Drivers try fewer in turn.
-        let most_lanes = limits::DATA_LANES >> u32::from(mtu == Some(Mtu::Bytes4096));
-        if set::CHANGE_VLS.get(&input) && lanes > most_lanes {
+        if set::CHANGE_VLS.get(&input) && set::VLS.get(&input) > limits::DATA_LANES {
             return Err(Status::OverLimit);
         }
         let settings = PortSettings {
             capabilities: Some(set::CAPABILITY_MASK.get(&input)),
-            mtu,
+            mtu: mtu.flatten(),
             reset_qkey_violations: set::RESET_QKEY_VIOLATIONS.get(&input),
         };
         self.hca.ports.set(port, settings);
