@@ -1,4 +1,29 @@
 //! Simulated InfiniBand adapters, switches and links, for testing with no card.
+//!
+//! A [`Testbed`] runs the real drivers on models of their chips. The models know the drivers only
+//! through registers and DMA, send real packets, and fail the test when a rule of the hardware is
+//! broken. All of it runs on virtual time from a seed, so a failure replays.
+//!
+//! ```
+//! use ibtl_core::{SendRequest, Transport};
+//! use ibtl_sim::{Chip, Faults, Testbed};
+//!
+//! let testbed = Testbed::new([Chip::Hermon, Chip::Tavor])?;
+//! let [client, server] = testbed.pair(Transport::Rc)?;
+//! testbed.fabric().set_faults(Faults::default().loss(0.1));
+//!
+//! server.qp.post_receive(server.pd.buffer(64)?)?;
+//! let mut message = client.pd.buffer(64)?;
+//! message.assign(b"hello")?;
+//! client.qp.post_send(SendRequest::send(message))?;
+//!
+//! let received = testbed.block_on(server.cq.next())?.into_result()?;
+//! assert_eq!(&received[..], b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Beneath it, a [`Fabric`] joins cards and switches in any shape. A card's host is a [`SimHost`],
+//! on which a [`Node`] runs, or any other [`Bus`], such as a virtual machine.
 
 // What all parts share.
 mod device;
@@ -18,6 +43,7 @@ mod switch;
 // Links, the host and the testbed.
 mod fabric;
 mod host;
+mod testbed;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -27,6 +53,7 @@ pub use fabric::{
     SharedFabric, Slot, SwitchId, WallClock,
 };
 pub use host::{Signalling, SimHost, SimMemory};
+pub use testbed::{Cause, Endpoint, Failure, Node, Profile, Testbed, TestbedBuilder};
 
 /// Ignores poison: a failed test still tears its testbed down, and a second panic would abort it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -47,6 +47,11 @@ impl Framework {
         }
     }
 
+    /// The earliest deadline of a timer or a sleep.
+    pub fn next_timer(&self) -> Option<Duration> {
+        self.0.timers.first_key(self.scheduler())
+    }
+
     /// Finishes `time` after its first poll. Deferred work wakes it.
     pub async fn sleep(&self, time: Duration) {
         let deadline = self.now().saturating_add(time);

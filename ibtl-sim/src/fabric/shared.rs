@@ -65,6 +65,7 @@ struct Shared {
     inbox: Mutex<Inbox>,
     changed: Condvar,
     waiters: Waiters,
+    wakes: AtomicU64,
     contenders: AtomicUsize,
     /// [`PostedWrite::barriers`] of the write that was delivered last.
     barriers: AtomicU64,
@@ -87,6 +88,7 @@ impl SharedFabric {
             inbox: Mutex::new(inbox),
             changed: Condvar::new(),
             waiters: Waiters::default(),
+            wakes: AtomicU64::new(0),
             contenders: AtomicUsize::new(0),
             barriers: AtomicU64::new(0),
         }))
@@ -187,7 +189,18 @@ impl SharedFabric {
     }
 
     pub(crate) fn wake(&self, word: &AtomicU32) {
+        self.0.wakes.fetch_add(1, Relaxed);
         self.0.waiters.wake(word);
+    }
+
+    /// How many wakes there have been. While it stands still, no host has new work.
+    pub(crate) fn wakes(&self) -> u64 {
+        self.0.wakes.load(Relaxed)
+    }
+
+    /// Waits for `time`, on a word that nobody changes.
+    pub(crate) fn wait_out(&self, time: Duration) {
+        self.wait(&AtomicU32::new(0), 0, self.now().saturating_add(time));
     }
 
     /// Steps the devices and takes their interrupts until `is_done`. False if nothing more

@@ -1,5 +1,6 @@
 //! The host as its card sees it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::interrupt::Controller;
@@ -13,6 +14,7 @@ pub(super) struct HostBus {
     memory: Arc<AddressSpace>,
     /// Weak, because its handler leads back to the fabric, which owns this.
     controller: Weak<Controller>,
+    writes: AtomicU64,
 }
 
 impl HostBus {
@@ -25,7 +27,12 @@ impl HostBus {
             backplane: fabric.backplane(),
             memory: memory.clone(),
             controller: Arc::downgrade(controller),
+            writes: AtomicU64::new(0),
         }
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Relaxed)
     }
 
     fn interrupt_if(&self, raises: impl FnOnce(&Controller) -> bool) {
@@ -41,6 +48,7 @@ impl Bus for HostBus {
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
+        self.writes.fetch_add(1, Relaxed);
         self.memory.write(address, bytes)
     }
 

@@ -32,6 +32,7 @@ const READ_TIME: Duration = Duration::from_nanos(500);
 pub struct SimHost {
     fabric: SharedFabric,
     card: CardId,
+    chip: Chip,
     bars: Bars,
     memory: Arc<AddressSpace>,
     bus: Arc<HostBus>,
@@ -50,6 +51,7 @@ impl SimHost {
         Self {
             fabric: fabric.clone(),
             card,
+            chip,
             bars: Bars::assign(&mut guard.card(card)),
             memory,
             bus,
@@ -66,6 +68,11 @@ impl SimHost {
     /// Its card.
     pub fn card(&self) -> CardId {
         self.card
+    }
+
+    /// That card's chip.
+    pub fn chip(&self) -> Chip {
+        self.chip
     }
 
     /// The card's view of this host, for reaching DMA memory by bus address.
@@ -107,6 +114,10 @@ impl SimHost {
     /// card's own rules are with [`Fabric::take_violations`](crate::Fabric::take_violations).
     pub fn take_violations(&self) -> Vec<Violation> {
         self.memory.violations.take()
+    }
+
+    pub(crate) fn dma_writes(&self) -> u64 {
+        self.bus.writes()
     }
 
     /// An access that waits for the card's answer.

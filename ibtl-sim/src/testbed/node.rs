@@ -1,0 +1,137 @@
+//! One machine: a host, a card, its driver and a framework.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ibtl_core::{Error, Framework, Hca};
+use ibtl_wire::Lid;
+
+use super::drivers::{self, Profile};
+use crate::device::CardFault;
+use crate::host::SimHost;
+use crate::lock;
+
+/// The latest run of a node's deferred work.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    began: Duration,
+    /// How often the card had written to memory by then.
+    dma_writes: u64,
+    next: Option<Duration>,
+}
+
+/// A simulated machine that runs the real driver of its card.
+pub struct Node {
+    host: Arc<SimHost>,
+    profile: Profile,
+    hca: Hca,
+    latest: Mutex<Run>,
+}
+
+impl Node {
+    /// Brings up the card of `host` in a new framework, and enables its interrupt.
+    ///
+    /// A [`Testbed`](crate::Testbed) does this for its nodes. Call it to put a node on a fabric of
+    /// your own, and [`detach`](Self::detach) it at the end.
+    pub fn attach(host: Arc<SimHost>, profile: &Profile) -> Result<Self, Error> {
+        Ok(Self {
+            hca: bring_up(&Framework::new(host.clone()), &host, profile)?,
+            host,
+            profile: profile.clone(),
+            latest: Mutex::default(),
+        })
+    }
+
+    /// Detaches its adapter, unless that has been done.
+    pub fn detach(&self) -> Result<(), Error> {
+        match self.hca.detach() {
+            Ok(()) | Err(Error::AdapterGone) => self.host.clear_interrupt_handler(),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub(super) fn reattach(&mut self) -> Result<(), Error> {
+        self.detach()?;
+        self.hca = bring_up(self.framework(), &self.host, &self.profile)?;
+        Ok(())
+    }
+
+    /// Its adapter.
+    pub fn hca(&self) -> &Hca {
+        &self.hca
+    }
+
+    /// Its framework.
+    pub fn framework(&self) -> &Framework {
+        self.hca.framework()
+    }
+
+    /// Its host.
+    pub fn host(&self) -> &Arc<SimHost> {
+        &self.host
+    }
+
+    /// The LID of a port.
+    ///
+    /// # Panics
+    /// If that port was given none, because it has no cable.
+    pub fn lid(&self, port: u8) -> Lid {
+        let port = self.host.card().port(port);
+        let lid = self.host.fabric().lock().preset_lid(port);
+        lid.expect("the port has no cable")
+    }
+
+    /// Pulls the cable of a port out, or puts it back.
+    pub fn set_link(&self, port: u8, up: bool) {
+        let port = self.host.card().port(port);
+        self.host.fabric().lock().set_link(port, up);
+    }
+
+    /// Makes its card misbehave.
+    pub fn inject(&self, fault: CardFault) {
+        let mut fabric = self.host.fabric().lock();
+        fabric.card(self.host.card()).inject(fault);
+    }
+
+    /// Runs deferred work if a kernel would at `now`, and returns when it is next due.
+    pub(super) fn serve(&self, now: Duration) -> Option<Duration> {
+        let due = lock(&self.latest).next;
+        if !self.framework().has_work() && due.is_none_or(|due| due > now) {
+            return due;
+        }
+        let dma_writes = self.host.dma_writes();
+        let next = self.framework().run_deferred();
+        *lock(&self.latest) = Run {
+            began: now,
+            dma_writes,
+            next,
+        };
+        next
+    }
+
+    /// Whether its deferred work has run at or after `time`, and has seen all that the card wrote.
+    pub(super) fn has_looked_since(&self, time: Duration) -> bool {
+        let run = *lock(&self.latest);
+        run.next.is_none() || run.began >= time && run.dma_writes == self.host.dma_writes()
+    }
+}
+
+fn bring_up(framework: &Framework, host: &Arc<SimHost>, profile: &Profile) -> Result<Hca, Error> {
+    let hca = framework.attach(drivers::attach(host, profile)?)?;
+    let target = hca.clone();
+    host.set_interrupt_handler(move || _ = target.interrupt());
+    if let Err(error) = hca.enable_interrupts() {
+        let _ = hca.detach();
+        host.clear_interrupt_handler();
+        return Err(error);
+    }
+    Ok(hca)
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Node({}, {})", self.host.chip(), self.hca.guid())
+    }
+}
