@@ -1,6 +1,7 @@
 //! The `ibtl` command.
 
 mod console;
+mod copy;
 mod decode;
 mod options;
 #[cfg(target_os = "linux")]
@@ -14,6 +15,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "ibtl", version)]
 enum Command {
+    Copy(copy::Arguments),
     Decode(decode::Arguments),
     #[cfg(target_os = "linux")]
     Serve(serve_command::Arguments),
@@ -21,6 +23,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
+        Ok(Command::Copy(arguments)) => copy::run(&arguments),
         Ok(Command::Decode(arguments)) => decode::run(&arguments),
         #[cfg(target_os = "linux")]
         Ok(Command::Serve(arguments)) => serve_command::run(&arguments),

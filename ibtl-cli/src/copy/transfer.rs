@@ -1,0 +1,95 @@
+//! The verbs that carry a file, one piece at a time.
+
+use anyhow::Context;
+use ibtl_core::{Access, Buffer, RemoteRegion, SendRequest, Transport};
+use ibtl_sim::{Endpoint, Testbed};
+
+/// The most that one request carries, and so the most of the file that is held at once.
+pub const PIECE_BYTES: usize = 1 << 20;
+
+/// The operation that carries the bytes.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Method {
+    /// The source writes into the destination's memory
+    Write,
+    /// The destination reads from the source's memory
+    Read,
+    /// The source sends, and the destination receives
+    Send,
+}
+
+/// The memory of each side. A buffer is away while its request is posted.
+enum Staging {
+    Write(Buffer, RemoteRegion),
+    Read(RemoteRegion, Buffer),
+    Send(Buffer, Buffer),
+}
+
+/// A connection from the first node of a testbed to the last.
+pub struct Transfer<'a> {
+    testbed: &'a Testbed,
+    source: Endpoint,
+    sink: Endpoint,
+    staging: Staging,
+}
+
+impl<'a> Transfer<'a> {
+    pub fn connect(testbed: &'a Testbed, method: Method) -> anyhow::Result<Self> {
+        let [source, sink] = testbed.pair(Transport::Rc)?;
+        let buffer = |end: &Endpoint| end.pd.buffer(PIECE_BYTES);
+        let region = |end: &Endpoint, rights| {
+            let memory = end.pd.hca().allocate(PIECE_BYTES)?;
+            anyhow::Ok(end.pd.expose(memory, rights)?)
+        };
+        let staging = match method {
+            Method::Write => Staging::Write(buffer(&source)?, region(&sink, Access::REMOTE_WRITE)?),
+            Method::Read => Staging::Read(region(&source, Access::REMOTE_READ)?, buffer(&sink)?),
+            Method::Send => Staging::Send(buffer(&source)?, buffer(&sink)?),
+        };
+        Ok(Self {
+            testbed,
+            source,
+            sink,
+            staging,
+        })
+    }
+
+    /// Moves `piece` across, and sets `arrived` to what came out of the far node's memory.
+    pub fn carry(self, piece: &[u8], arrived: &mut Vec<u8>) -> anyhow::Result<Self> {
+        let (source, sink) = (&self.source, &self.sink);
+        let completion = |end: &Endpoint| {
+            let completion = self.testbed.try_block_on(end.cq.next())??;
+            completion.into_result().context("the transfer failed")
+        };
+        let staging = match self.staging {
+            Staging::Write(mut buffer, region) => {
+                buffer.assign(piece)?;
+                source
+                    .qp
+                    .post_send(SendRequest::write(buffer, region.remote()))?;
+                let buffer = completion(source)?;
+                arrived.resize(piece.len(), 0);
+                region.read(0, arrived)?;
+                Staging::Write(buffer, region)
+            }
+            Staging::Read(mut region, mut buffer) => {
+                region.write(0, piece)?;
+                buffer.set_len(piece.len())?;
+                sink.qp
+                    .post_send(SendRequest::read(buffer, region.remote()))?;
+                let buffer = completion(sink)?;
+                buffer[..].clone_into(arrived);
+                Staging::Read(region, buffer)
+            }
+            Staging::Send(mut sent, received) => {
+                sink.qp.post_receive(received)?;
+                sent.assign(piece)?;
+                source.qp.post_send(SendRequest::send(sent))?;
+                let (sent, received) = (completion(source)?, completion(sink)?);
+                received[..].clone_into(arrived);
+                Staging::Send(sent, received)
+            }
+        };
+        Ok(Self { staging, ..self })
+    }
+}
