@@ -1,8 +1,61 @@
 //! IBTL's driver for Mellanox ConnectX (Hermon) InfiniBand adapters.
+//!
+//! A kernel offers each PCI function to [`Hermon::takes`], attaches those that it takes, and gives
+//! the result to the transport layer.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use hermon_driver::{Hermon, Profile};
+//! use ibtl_ci::driver::Adapter;
+//! use ibtl_ci::{Error, Host};
+//!
+//! fn attach(host: Arc<impl Host>) -> Result<Box<dyn Adapter>, Error> {
+//!     Hermon::attach(host, &Profile::default().qps(4096))
+//! }
+//!
+//! assert!(Hermon::takes(0x15b3, 0x1003));
+//! ```
 
 #![no_std]
 
 extern crate alloc;
 
+mod bring_up;
+mod chip;
+mod events;
 #[doc(hidden)]
 pub mod hw;
+mod icm;
+mod port;
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
+use ibtl_ci::driver::Adapter;
+use ibtl_ci::{Error, Host};
+
+pub use mlx_common::Profile;
+
+/// The driver.
+#[derive(Debug)]
+pub enum Hermon {}
+
+impl Hermon {
+    /// Whether it takes the PCI function with these ids: a ConnectX, ConnectX-2, ConnectX-3 or
+    /// ConnectX-3 Pro that can run InfiniBand, and that is not a virtual function.
+    pub fn takes(vendor: u16, device: u16) -> bool {
+        chip::FAMILY.name_of(vendor, device).is_some()
+    }
+
+    /// Resets the card behind `host` and brings it up, with its ports open and its interrupt masked.
+    /// It waits through the host, for a second at least.
+    ///
+    /// # Errors
+    ///
+    /// If the card is of another kind, belongs to another driver, cannot hold `profile`, or fails.
+    /// All memory is then freed, unless the card cannot even be reset.
+    pub fn attach<H: Host>(host: Arc<H>, profile: &Profile) -> Result<Box<dyn Adapter>, Error> {
+        mlx_common::attach(host, profile, &chip::FAMILY, bring_up::bring_up)
+    }
+}

@@ -25,12 +25,15 @@ mlx_common::layout! {
     FIRST_BYTE_OFFSET:   0x3c[20:0];
 }
 
+/// The bits of a key's tag.
+pub const KEY_ROTATION: u32 = 8;
+
 /// A key as [`KEY`] holds it: the tag on top of the index.
 pub const fn key_to_entry(key: u32) -> u32 {
-    key.rotate_right(8)
+    key.rotate_right(KEY_ROTATION)
 }
 
 /// A key as work requests and packets carry it: the index on top of the tag.
 pub const fn key_from_entry(entry: u32) -> u32 {
-    entry.rotate_left(8)
+    entry.rotate_left(KEY_ROTATION)
 }

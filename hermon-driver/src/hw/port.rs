@@ -23,6 +23,8 @@ pub mod query {
 
 /// The input of SET_PORT with opcode modifier 0, the InfiniBand form.
 pub mod set {
+    pub use mlx_common::hw::set_port::*;
+
     mlx_common::layout! {
         SIZE = 0x100;
         CHANGE_MTU:            0x00[22];
@@ -33,9 +35,6 @@ pub mod set {
         MTU:                   0x00[15:12];
         /// A count of data lanes.
         VLS:                   0x00[7:4];
-        RESET_QKEY_VIOLATIONS: 0x00[0];
-        /// Taken by every call.
-        CAPABILITY_MASK:       0x04[31:0];
         PKEYS:                 0x28[31:16];
         GIDS:                  0x28[15:0];
     }

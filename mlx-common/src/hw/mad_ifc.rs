@@ -14,6 +14,8 @@ crate::layout! {
     REMOTE_LID: 0x10c[15:0];
     PKEY_INDEX: 0x110[15:0];
     GRH:        0x140(40);
+    SOURCE_GID: 0x148(16);
+    DESTINATION_GID: 0x158(16);
 }
 
 /// Opcode modifier bit: do not check the M_Key.

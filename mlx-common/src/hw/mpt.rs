@@ -35,3 +35,8 @@ pub const STATUS_SOFTWARE: u32 = 0xf;
 
 /// The L_Key that ends a short scatter list, and so is never a region's.
 pub const TERMINATOR_KEY: u32 = 0x100;
+
+/// Whether a region or a window may have this key on the wire. To peers, 0 means no key.
+pub const fn is_usable_key(key: u32) -> bool {
+    key != 0 && key != TERMINATOR_KEY
+}

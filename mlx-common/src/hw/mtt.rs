@@ -15,3 +15,16 @@ pub mod write {
         ADDRESS: 0x00{63:0};
     }
 }
+
+/// The entry for the page at a bus address.
+pub fn entry(page: u64) -> [u8; SIZE] {
+    let mut entry = [0; SIZE];
+    ADDRESS.set(&mut entry, page);
+    PRESENT.set(&mut entry, true);
+    entry
+}
+
+/// The byte offset of an entry in the table.
+pub const fn offset_of(index: u32) -> u64 {
+    index as u64 * SIZE as u64
+}

@@ -17,7 +17,14 @@ crate::layout! {
 pub mod error_buffer {
     crate::layout! {
         SIZE = 4;
-        /// 0 internal, 3 bus, 4 the card's memory, 5 parity.
+        /// 0 is an internal error.
         CAUSE: 0x00[31:24];
     }
+
+    /// [`CAUSE`]: on the host's bus.
+    pub const BUS_ERROR: u32 = 3;
+    /// [`CAUSE`]: in the card's own memory.
+    pub const MEMORY_ERROR: u32 = 4;
+    /// [`CAUSE`]: inside the chip.
+    pub const PARITY_ERROR: u32 = 5;
 }

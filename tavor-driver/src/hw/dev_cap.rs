@@ -1,73 +1,25 @@
 //! The output of QUERY_DEV_LIM, which Hermon calls QUERY_DEV_CAP.
 
+pub use mlx_common::hw::dev_cap::*;
+
 mlx_common::layout! {
     SIZE = 0x100;
-    /// A queue holds one entry fewer than this says.
-    LOG_MAX_SRQ_WQES:        0x10[31:24];
-    /// A queue holds one entry fewer than this says.
-    LOG_MAX_QP_WQES:         0x10[23:16];
-    LOG_RESERVED_QPS:        0x10[11:8];
-    LOG_MAX_QPS:             0x10[4:0];
-    LOG_RESERVED_SRQS:       0x14[31:28];
-    LOG_MAX_SRQS:            0x14[20:16];
-    LOG_MAX_CQES:            0x18[23:16];
-    LOG_RESERVED_CQS:        0x18[11:8];
-    LOG_MAX_CQS:             0x18[4:0];
-    LOG_MAX_MPTS:            0x1c[21:16];
-    /// A logarithm to Linux and a count to illumos. The logarithm leaves out more, so it is safe.
-    LOG_RESERVED_EQS:        0x1c[11:8];
     LOG_MAX_EQS:             0x1c[2:0];
-    /// In segments: see [`MTT_SEGMENT_SIZE`](super::init_hca::MTT_SEGMENT_SIZE).
-    LOG_RESERVED_MTTS:       0x20[31:28];
     LOG_MAX_REGION_SIZE:     0x20[23:16];
-    LOG_RESERVED_MPTS:       0x20[11:8];
-    /// In segments.
-    LOG_MAX_MTTS:            0x20[5:0];
     LOG_MAX_ADDRESS_VECTORS: 0x24[5:0];
-    LOG_MAX_REQUESTER_READS: 0x28[21:16];
-    LOG_MAX_RESPONDER_READS: 0x28[5:0];
-    LOG_MAX_GLOBAL_READS:    0x2c[5:0];
-    ACK_DELAY:               0x34[20:16];
     /// The InfiniBand MTU code.
     MTU:                     0x34[15:12];
     WIDTHS:                  0x34[11:8];
     /// As PortInfo's VLCap codes it.
     MAX_VLS:                 0x34[7:4];
-    PORTS:                   0x34[3:0];
     LOG_MAX_GIDS:            0x38[3:0];
-    /// A bit for each code of [`rate`](super::qp::rate). Old firmware gives 0, and has the first two.
-    STATIC_RATES:            0x3c[31:16];
     LOG_MAX_PKEYS:           0x3c[3:0];
-    MULTICAST:               0x44[21];
-    ADDRESS_PORT_CHECK:      0x44[20];
-    ATOMICS:                 0x44[18];
-    PATH_MIGRATION:          0x44[17];
-    WINDOWS:                 0x44[16];
-    QKEY_VIOLATION_COUNTER:  0x44[9];
-    PKEY_VIOLATION_COUNTER:  0x44[8];
-    SRQ:                     0x44[6];
-    UD:                      0x44[2];
-    UC:                      0x44[1];
-    RC:                      0x44[0];
-    RESERVED_UARS:           0x48[31:28];
-    /// The UAR pages take 1 MiB shifted left by this.
-    LOG_UAR_MEBIBYTES:       0x48[21:16];
-    LOG_MIN_PAGE_SIZE:       0x48[7:0];
     /// Of a send or a receive.
     MAX_SEGMENTS:            0x50[23:16];
     /// Of a send or a receive, in bytes.
     MAX_WQE_SIZE:            0x50[15:0];
-    LOG_MAX_GROUP_MEMBERS:   0x60[23:16];
-    RESERVED_GROUPS:         0x60[11:8];
-    LOG_MAX_GROUPS:          0x60[7:0];
-    RESERVED_PDS:            0x64[31:28];
-    LOG_MAX_PDS:             0x64[21:16];
-    QP_ENTRY_SIZE:           0x80[15:0];
     /// Each QP also has an entry in the table of extended contexts.
     EXTENDED_ENTRY_SIZE:     0x84[15:0];
-    EQ_ENTRY_SIZE:           0x88[31:16];
-    CQ_ENTRY_SIZE:           0x88[15:0];
-    SRQ_ENTRY_SIZE:          0x8c[31:16];
     /// Each UAR page has an entry in the scratch table.
     UAR_SCRATCH_ENTRY_SIZE:  0x8c[15:0];
 }

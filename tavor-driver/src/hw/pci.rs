@@ -2,9 +2,6 @@
 
 pub use mlx_common::hw::pci::*;
 
-/// Topspin, whose cards carry the same device ids as Mellanox's.
-pub const VENDOR_TOPSPIN: u16 = 0x1867;
-
 /// The MT23108, on PCI-X.
 pub const DEVICE_TAVOR: u16 = 0x5a44;
 /// The bridge inside the MT23108. A reset clears its configuration too.
@@ -19,13 +16,6 @@ pub const DEVICES: [(u16, &str); 2] = [
         DEVICE_ARBEL_AS_TAVOR,
         "MT25208 InfiniHost III Ex in Tavor mode",
     ),
-];
-
-/// Their relatives with no memory of their own, which have another interface.
-pub const MEMORY_FREE_DEVICES: [(u16, &str); 3] = [
-    (0x6282, "MT25208 InfiniHost III Ex in memory-free mode"),
-    (0x6274, "MT25204 InfiniHost III Lx"),
-    (0x5e8c, "MT24204 InfiniHost III Lx"),
 ];
 
 /// The BAR of the card's own memory. It is absent when that memory is hidden.

@@ -22,12 +22,11 @@ pub mod init {
 
 /// The input of SET_IB, which Hermon calls SET_PORT.
 pub mod set {
+    pub use mlx_common::hw::set_port::*;
+
     mlx_common::layout! {
         SIZE = 0x40;
         CHANGE_SYSTEM_GUID:    0x00[18];
-        RESET_QKEY_VIOLATIONS: 0x00[0];
-        /// Taken by every call.
-        CAPABILITY_MASK:       0x04[31:0];
         SYSTEM_GUID:           0x08{63:0};
     }
 }

@@ -1,0 +1,218 @@
+//! The channel interface, for either chip.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use ibtl_ci::driver::{
+    Adapter, AddressHandle, CompletionQueue, Event, LendingKey, MAD_SIZE, PdNumber, QpSpec,
+    QueuePair, Region, RegionSpec, SharedReceiveQueue,
+};
+use ibtl_ci::sync::WaitLock;
+use ibtl_ci::{
+    AdapterCounters, AdapterInfo, AddressVector, DmaMemory, Error, Features, Host, Interrupts,
+    MadSender, PortInfo, Resource,
+};
+use ibtl_wire::{Gid, PKey, Qpn};
+
+use crate::device::Device;
+use crate::lifecycle::Footing;
+use crate::multicast::Groups;
+
+/// A card that is attached.
+pub(crate) struct Driver<H: Host> {
+    device: Arc<Device<H>>,
+    groups: WaitLock<Groups>,
+    footing: WaitLock<Footing<H>>,
+    /// Asked of the host once, because the interrupt entry needs it.
+    shares_intx: bool,
+    interrupts: AtomicUsize,
+}
+
+impl<H: Host> Driver<H> {
+    pub fn new(device: Arc<Device<H>>, groups: Groups, footing: Footing<H>) -> Self {
+        Self {
+            groups: WaitLock::new(groups),
+            footing: WaitLock::new(footing),
+            shares_intx: device.host().interrupts() == Interrupts::Intx,
+            interrupts: AtomicUsize::new(0),
+            device,
+        }
+    }
+
+    /// Makes an object, and takes back from the card what a failure leaves behind.
+    fn create<T>(
+        &self,
+        make: impl FnOnce(&Arc<Device<H>>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.device.check_alive()?;
+        let made = make(&self.device);
+        self.device.tidy();
+        made
+    }
+
+    fn dma(&self, get: impl FnOnce(&H) -> Option<H::Memory>) -> Result<Box<dyn DmaMemory>, Error> {
+        self.device.check_alive()?;
+        let memory = get(self.device.host()).ok_or(Error::Exhausted(Resource::DmaMemory))?;
+        Ok(Box::new(memory))
+    }
+}
+
+// SAFETY: the card is given the addresses of `Dma`, which outlives its use by the card, and through
+// MPT entries those of regions and loans, with the rights that the caller names. `shut_down` succeeds
+// only after the firmware has closed or the card has been reset.
+unsafe impl<H: Host> Adapter for Driver<H> {
+    fn info(&self) -> &AdapterInfo {
+        self.device.info()
+    }
+
+    fn counters(&self) -> AdapterCounters {
+        let mut counters = self.device.firmware.counters();
+        counters.interrupts = self.interrupts.load(Ordering::Relaxed) as u64;
+        counters
+    }
+
+    fn enable_interrupts(&self) -> Result<bool, Error> {
+        // The lock keeps this from undoing a teardown's masking.
+        let _footing = self.footing.lock(self.device.host());
+        self.device.check_alive()?;
+        let enabled = self.device.card().unmask_interrupt()?;
+        if enabled {
+            self.device.firmware.use_interrupts();
+        }
+        Ok(enabled)
+    }
+
+    fn interrupt(&self) -> bool {
+        let card = self.device.card();
+        // A card that is being reset must be left alone. Its interrupt was masked before that.
+        if card.is_masked() || (self.shares_intx && !self.device.chip.acknowledge_intx()) {
+            return false;
+        }
+        self.interrupts.fetch_add(1, Ordering::Relaxed);
+        card.news.raise(card.host());
+        true
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        self.device.firmware.next_event()
+    }
+
+    fn shut_down(&self) -> Result<(), Error> {
+        let mut footing = self.footing.lock(self.device.host());
+        footing.shut_down(&self.device)
+    }
+
+    fn query_port(&self, port: u8) -> Result<PortInfo, Error> {
+        self.device.query_port(port)
+    }
+
+    fn read_pkeys(&self, port: u8, table: &mut [PKey]) -> Result<(), Error> {
+        self.device.read_pkeys(port, table)
+    }
+
+    fn read_gids(&self, port: u8, table: &mut [Gid]) -> Result<(), Error> {
+        self.device.read_gids(port, table)
+    }
+
+    fn change_port_capabilities(&self, port: u8, set: u32, clear: u32) -> Result<(), Error> {
+        self.device.change_port_capabilities(port, set, clear)
+    }
+
+    fn process_mad(
+        &self,
+        port: u8,
+        sender: Option<&MadSender>,
+        mad: &mut [u8; MAD_SIZE],
+    ) -> Result<bool, Error> {
+        self.device.process_mad(port, sender, mad)
+    }
+
+    fn allocate_dma(&self, len: usize) -> Result<Box<dyn DmaMemory>, Error> {
+        self.dma(|host| host.allocate_dma(len))
+    }
+
+    unsafe fn map_dma(&self, memory: NonNull<[u8]>) -> Result<Box<dyn DmaMemory>, Error> {
+        // SAFETY: the caller keeps the host's contract.
+        self.dma(|host| unsafe { host.map_dma(memory) })
+    }
+
+    fn allocate_pd(&self) -> Result<PdNumber, Error> {
+        self.device.check_alive()?;
+        let number = self.device.pools.lock(self.device.host()).pds.take();
+        (number.map(PdNumber)).ok_or(Error::Exhausted(Resource::ProtectionDomains))
+    }
+
+    unsafe fn free_pd(&self, pd: PdNumber) {
+        let mut pools = self.device.pools.lock(self.device.host());
+        pools.pds.give_back(pd.0);
+    }
+
+    unsafe fn register(&self, spec: &RegionSpec<'_>) -> Result<Box<dyn Region>, Error> {
+        Ok(Box::new(self.create(|device| device.register(spec))?))
+    }
+
+    fn create_window(&self, pd: PdNumber) -> Result<Box<dyn LendingKey>, Error> {
+        Ok(Box::new(self.create(|device| device.create_window(pd))?))
+    }
+
+    fn create_fast_key(&self, pd: PdNumber, pages: usize) -> Result<Box<dyn LendingKey>, Error> {
+        if !self.info().features.contains(Features::FAST_REGISTRATION) {
+            return Err(Error::Unsupported(Features::FAST_REGISTRATION));
+        }
+        let key = self.create(|device| device.create_fast_key(pd, pages))?;
+        Ok(Box::new(key))
+    }
+
+    fn create_address(
+        &self,
+        pd: PdNumber,
+        port: u8,
+        vector: &AddressVector,
+    ) -> Result<Box<dyn AddressHandle>, Error> {
+        self.create(|device| device.chip.create_address(device, pd, port, vector))
+    }
+
+    unsafe fn create_cq(&self, entries: usize) -> Result<Arc<dyn CompletionQueue>, Error> {
+        self.create(|device| device.chip.create_cq(device, entries))
+    }
+
+    unsafe fn create_srq(
+        &self,
+        pd: PdNumber,
+        requests: usize,
+        segments: usize,
+    ) -> Result<Arc<dyn SharedReceiveQueue>, Error> {
+        self.create(|device| device.chip.create_srq(device, pd, requests, segments))
+    }
+
+    unsafe fn create_qp(&self, spec: &QpSpec<'_>) -> Result<Arc<dyn QueuePair>, Error> {
+        self.create(|device| device.chip.create_qp(device, spec))
+    }
+
+    fn attach_multicast(&self, group: Gid, qpn: Qpn) -> Result<(), Error> {
+        let mut groups = self.groups.lock(self.device.host());
+        groups.attach(&self.device, group, qpn)
+    }
+
+    fn detach_multicast(&self, group: Gid, qpn: Qpn) -> Result<(), Error> {
+        let mut groups = self.groups.lock(self.device.host());
+        match groups.detach(&self.device, group, qpn) {
+            // A card that has stopped is in no group.
+            Err(_) if self.device.is_stopped() => Ok(()),
+            result => result,
+        }
+    }
+}
+
+impl<H: Host> Drop for Driver<H> {
+    fn drop(&mut self) {
+        if let Err(error) = self.footing.get_mut().shut_down(&self.device) {
+            log::error!(
+                "{}: the card could not be stopped: {error}",
+                self.info().name
+            );
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! PCI configuration space: the command register, capabilities and interrupts.
+
+use core::sync::atomic::Ordering;
+
+use ibtl_ci::{Error, Host, Interrupts};
+
+use super::{Card, MASKED};
+
+pub(super) const ID: u16 = 0x00;
+/// The command register, under the status register.
+pub(super) const COMMAND: u16 = 0x04;
+const FIRST_CAPABILITY: u16 = 0x34;
+pub(super) const HEADER_SIZE: u16 = 0x40;
+/// The lower register of a word. Writing the upper one back would clear its status bits.
+pub(super) const LOWER_HALF: u32 = 0xffff;
+
+pub(super) const MEMORY_SPACE: u32 = 1 << 1;
+pub(super) const BUS_MASTER: u32 = 1 << 2;
+pub(super) const INTX_DISABLE: u32 = 1 << 10;
+const HAS_CAPABILITIES: u32 = 1 << 20;
+
+pub(super) const PCI_X: u8 = 0x07;
+pub(super) const PCI_EXPRESS: u8 = 0x10;
+const MSIX: u8 = 0x11;
+
+const MSIX_ENABLE: u32 = 1 << 31;
+const MSIX_MASK_ALL: u32 = 1 << 30;
+/// The word of the capability that locates the table: an offset over a BAR's number.
+const MSIX_TABLE: u16 = 4;
+const MSIX_BAR: u32 = 7;
+const MSIX_ENTRY_SIZE: usize = 16;
+
+/// The offset of the capability `id` in the configuration space that `read` reaches.
+pub(super) fn find_capability(read: impl Fn(u16) -> u32, id: u8) -> Option<u16> {
+    /// More than fit, so that a list that loops ends.
+    const MOST: usize = 48;
+    const POINTER: u32 = 0xfc;
+    if read(COMMAND) & HAS_CAPABILITIES == 0 {
+        return None;
+    }
+    let first = (read(FIRST_CAPABILITY) & POINTER) as u16;
+    core::iter::successors(Some(first), |&at| Some((read(at) >> 8 & POINTER) as u16))
+        .take(MOST)
+        .take_while(|&at| at >= HEADER_SIZE)
+        .find(|&at| read(at) as u8 == id)
+}
+
+impl<H: Host> Card<H> {
+    /// The vendor's and the device's id.
+    pub(crate) fn id(&self) -> (u16, u16) {
+        let word = self.host.read_config(ID);
+        (word as u16, (word >> 16) as u16)
+    }
+
+    pub(super) fn change_command(&self, set: u32, clear: u32) {
+        let command = self.host.read_config(COMMAND) & LOWER_HALF;
+        self.host.write_config(COMMAND, command & !clear | set);
+    }
+
+    fn msix(&self) -> Option<u16> {
+        find_capability(|at| self.host.read_config(at), MSIX)
+    }
+
+    /// Lets the card interrupt in the way that the host has chosen, and says whether there is one.
+    pub(crate) fn unmask_interrupt(&self) -> Result<bool, Error> {
+        match self.host.interrupts() {
+            Interrupts::Intx => self.change_command(0, INTX_DISABLE),
+            Interrupts::Msix { address, data } => self.enable_msix(address, data)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn enable_msix(&self, address: u64, data: u32) -> Result<(), Error> {
+        let capability = self.msix().ok_or(Error::UnusableDevice {
+            cause: "the host chose MSI-X, which the card lacks",
+        })?;
+        let table = self.host.read_config(capability + MSIX_TABLE);
+        let (bar, offset) = ((table & MSIX_BAR) as u8, table & !MSIX_BAR);
+        let entry = self.map(bar, offset.into(), MSIX_ENTRY_SIZE)?;
+        let control = self.host.read_config(capability) | MSIX_ENABLE;
+        self.host.write_config(capability, control | MSIX_MASK_ALL);
+        let unmasked = 0;
+        let words = [address as u32, (address >> 32) as u32, data, unmasked];
+        for (index, word) in words.into_iter().enumerate() {
+            // Unlike the card's own registers, the table is little-endian.
+            entry.write(index * size_of::<u32>(), word.swap_bytes());
+        }
+        self.host.write_config(capability, control & !MSIX_MASK_ALL);
+        Ok(())
+    }
+
+    pub(crate) fn mask_interrupts(&self) {
+        self.change_command(INTX_DISABLE, 0);
+        if let Some(capability) = self.msix() {
+            let control = self.host.read_config(capability);
+            self.host.write_config(capability, control & !MSIX_ENABLE);
+        }
+        self.state.fetch_or(MASKED, Ordering::AcqRel);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capability_list_is_followed_and_a_loop_in_it_ends() {
+        let read = |at| match at {
+            COMMAND => HAS_CAPABILITIES,
+            FIRST_CAPABILITY => 0x40,
+            0x40 => 0x6001,
+            _ => 0x4011,
+        };
+        assert_eq!(find_capability(read, MSIX), Some(0x60));
+        assert_eq!(find_capability(read, PCI_X), None);
+    }
+}

@@ -1,0 +1,297 @@
+//! The adapter's one event queue, and the events that wait for deferred work.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+
+use ibtl_ci::driver::Event;
+use ibtl_ci::{CqEvent, Error, Host, PortEvent, QpEvent, SrqEvent};
+use ibtl_wire::Qpn;
+
+use super::command::Outcome;
+use super::tokens::Tokens;
+use crate::card::{Card, Dma};
+use crate::hw::eqe::{self, EventType};
+
+/// A chip's way of taking entries out of an event queue. It is called under a spin lock.
+pub trait EventRing: Send {
+    /// Takes the next entry, if the card has written it.
+    fn pop(&mut self) -> Option<[u8; eqe::SIZE]>;
+
+    /// Tells the card which entries have been taken.
+    fn publish(&mut self);
+
+    /// Asks for one interrupt.
+    fn arm(&mut self);
+}
+
+/// The memory of an event queue, and the count of entries taken from it.
+pub struct EventQueue<H: Host> {
+    card: Arc<Card<H>>,
+    ring: Arc<Dma<H>>,
+    consumed: u32,
+}
+
+impl<H: Host> EventQueue<H> {
+    /// Over all of `ring`, whose size is a power of two.
+    pub(crate) fn new(card: Arc<Card<H>>, ring: Arc<Dma<H>>) -> Self {
+        let consumed = 0;
+        Self {
+            card,
+            ring,
+            consumed,
+        }
+    }
+
+    /// How many entries it has.
+    pub fn entries(&self) -> u32 {
+        (self.ring.size() / eqe::SIZE) as u32
+    }
+
+    /// The running count of entries taken.
+    pub fn consumed(&self) -> u32 {
+        self.consumed
+    }
+
+    fn offset(&self, index: u32) -> usize {
+        (index & (self.entries() - 1)) as usize * eqe::SIZE
+    }
+
+    /// Takes the next entry if its owner bit is `written`.
+    pub fn take_if(&mut self, written: bool) -> Option<[u8; eqe::SIZE]> {
+        let offset = self.offset(self.consumed);
+        if eqe::OWNER.extract(self.ring.load(offset + eqe::OWNER.offset())) != written {
+            return None;
+        }
+        self.card.host().dma_read_barrier();
+        let mut entry = [0; eqe::SIZE];
+        self.ring.read(offset, &mut entry);
+        // The card may write over the entry once it hears that it has been taken.
+        self.card.host().dma_read_barrier();
+        self.consumed = self.consumed.wrapping_add(1);
+        Some(entry)
+    }
+
+    /// Sets the owner bit of the entry with this running index.
+    pub fn set_owner(&self, index: u32) {
+        let word = self.offset(index) + eqe::OWNER.offset();
+        self.ring.store(word, eqe::OWNER.mask());
+    }
+}
+
+/// An [`Event`] in a few bytes, for the backlog.
+#[derive(Clone, Copy, Debug)]
+enum Notice {
+    Completion(u32),
+    Cq(u32, CqEvent),
+    Qp(u32, QpEvent),
+    Srq(u32, SrqEvent),
+    Port(u8, PortEvent),
+}
+
+impl From<Notice> for Event {
+    fn from(notice: Notice) -> Self {
+        match notice {
+            Notice::Completion(cqn) => Self::Completion(cqn),
+            Notice::Cq(cqn, event) => Self::Cq(cqn, event),
+            Notice::Qp(qpn, event) => Self::Qp(Qpn::new(qpn), event),
+            Notice::Srq(srqn, event) => Self::Srq(srqn, event),
+            Notice::Port(port, event) => Self::Port(port, event),
+        }
+    }
+}
+
+const QP_EVENTS: [(EventType, QpEvent); 8] = [
+    (EventType::PathMigrated, QpEvent::PathMigrated),
+    (EventType::CommunicationEstablished, QpEvent::Established),
+    (EventType::SendQueueDrained, QpEvent::SendQueueDrained),
+    (EventType::QpCatastrophic, QpEvent::Fatal),
+    (EventType::PathMigrationFailed, QpEvent::PathMigrationFailed),
+    (EventType::QpInvalidRequest, QpEvent::InvalidRequest),
+    (EventType::QpAccessViolation, QpEvent::AccessViolation),
+    (EventType::LastWqeReached, QpEvent::LastWqeReached),
+];
+
+/// The mask of the events that MAP_EQ routes to the queue. Completions come by each CQ's context.
+pub(crate) fn routed_events(srqs: bool) -> u64 {
+    use EventType::*;
+    let all = (QP_EVENTS.map(|(kind, _)| kind).into_iter()).chain([
+        CqError,
+        PortChange,
+        Command,
+        SrqCatastrophic,
+        SrqLimit,
+    ]);
+    all.filter(|kind| srqs || !matches!(kind, LastWqeReached | SrqCatastrophic | SrqLimit))
+        .fold(0, |mask, kind| mask | kind.mask())
+}
+
+/// What an entry says about a queue or a port.
+fn notice_of(kind: EventType, entry: &[u8]) -> Option<Notice> {
+    let number = eqe::NUMBER.get(entry);
+    let port = eqe::PORT.get(entry) as u8;
+    Some(match kind {
+        EventType::Completion => Notice::Completion(number),
+        EventType::CqError => match eqe::CQ_SYNDROME.get(entry) {
+            eqe::CQ_OVERRUN => Notice::Cq(number, CqEvent::Overrun),
+            _ => Notice::Cq(number, CqEvent::Fatal),
+        },
+        EventType::SrqLimit => Notice::Srq(number, SrqEvent::LimitReached),
+        EventType::SrqCatastrophic => Notice::Srq(number, SrqEvent::Fatal),
+        EventType::PortChange => match eqe::SUBTYPE.get(entry) {
+            eqe::PORT_ACTIVE => Notice::Port(port, PortEvent::Active),
+            eqe::PORT_DOWN => Notice::Port(port, PortEvent::Down),
+            _ => return None,
+        },
+        _ => Notice::Qp(number, QP_EVENTS.iter().find(|row| row.0 == kind)?.1),
+    })
+}
+
+/// What one pass over the event queue found.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Drained {
+    pub entries: u32,
+    pub commands: bool,
+    pub catastrophe: bool,
+}
+
+/// The event queue while there is one, and the events that have been taken from it.
+#[derive(Default)]
+pub(super) struct Inbox {
+    ring: Option<Box<dyn EventRing>>,
+    /// The size of the ring, and the most that the backlog holds.
+    entries: u32,
+    backlog: VecDeque<Notice>,
+    lost: bool,
+}
+
+impl Inbox {
+    pub fn new(ring: Box<dyn EventRing>, entries: u32) -> Result<Self, Error> {
+        let mut backlog = VecDeque::new();
+        backlog.try_reserve_exact(entries as usize)?;
+        Ok(Self {
+            ring: Some(ring),
+            entries,
+            backlog,
+            lost: false,
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.ring.is_some()
+    }
+
+    fn push(&mut self, notice: Notice) {
+        if self.backlog.len() < self.entries as usize {
+            self.backlog.push_back(notice);
+        } else {
+            self.lost = true;
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Event> {
+        let lost = || core::mem::take(&mut self.lost).then_some(Event::Lost);
+        self.backlog.pop_front().map(Event::from).or_else(lost)
+    }
+
+    /// Takes what the card has written, and leaves the queue armed if `arm`.
+    pub fn drain(&mut self, tokens: &mut Tokens, arm: bool) -> Drained {
+        let mut drained = Drained::default();
+        self.take_entries(tokens, &mut drained);
+        if let Some(ring) = self.ring.as_mut().filter(|_| arm) {
+            ring.arm();
+            // An entry that came just before the doorbell may raise no interrupt.
+            self.take_entries(tokens, &mut drained);
+        }
+        drained
+    }
+
+    /// Takes one ring's worth at most, so that no card can hold the caller for ever.
+    fn take_entries(&mut self, tokens: &mut Tokens, drained: &mut Drained) {
+        let before = drained.entries;
+        for _ in 0..self.entries {
+            let Some(entry) = self.ring.as_mut().and_then(|ring| ring.pop()) else {
+                break;
+            };
+            drained.entries += 1;
+            match EventType::from_code(eqe::TYPE.get(&entry) as u8) {
+                Some(EventType::Command) => {
+                    let outcome = Outcome {
+                        status: eqe::COMMAND_STATUS.get(&entry) as u8,
+                        value: eqe::COMMAND_OUTPUT.get(&entry),
+                    };
+                    tokens.complete(eqe::COMMAND_TOKEN.get(&entry) as u16, outcome);
+                    drained.commands = true;
+                }
+                Some(EventType::EqOverrun) => self.lost = true,
+                Some(EventType::LocalCatastrophic) => drained.catastrophe = true,
+                kind => {
+                    if let Some(notice) = kind.and_then(|kind| notice_of(kind, &entry)) {
+                        self.push(notice);
+                    }
+                }
+            }
+        }
+        if let Some(ring) = self.ring.as_mut().filter(|_| drained.entries != before) {
+            ring.publish();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use super::*;
+
+    /// A ring that gives entries from an iterator over their first four words.
+    struct Script<I>(I);
+
+    impl<I: Iterator<Item = [u32; 4]> + Send> EventRing for Script<I> {
+        fn pop(&mut self) -> Option<[u8; eqe::SIZE]> {
+            let mut entry = [0; eqe::SIZE];
+            entry[..16].copy_from_slice(self.0.next()?.map(u32::to_be_bytes).as_flattened());
+            Some(entry)
+        }
+        fn publish(&mut self) {}
+        fn arm(&mut self) {}
+    }
+
+    fn inbox(script: impl Iterator<Item = [u32; 4]> + Send + 'static, entries: u32) -> Inbox {
+        Inbox::new(Box::new(Script(script)), entries).unwrap()
+    }
+
+    fn events(inbox: &mut Inbox) -> Vec<Event> {
+        core::iter::from_fn(|| inbox.pop()).collect()
+    }
+
+    #[test]
+    fn other_events_are_set_aside_in_order_and_unknown_ones_dropped() {
+        let mut tokens = Tokens::new();
+        let token = tokens.take().get();
+        let script = [
+            [0x0009_0004, 0, 0, 0x2000_0000],
+            [0x000a_0000, token.into(), 0, 0x30],
+            [0x00ee_0000, 1, 2, 3],
+            [0x0004_0000, 0xff00_0080, 0, 1],
+            [0x0013_0000, 0x48, 0, 0],
+        ];
+        let mut inbox = inbox(script.into_iter(), 8);
+        assert!(inbox.drain(&mut tokens, false).commands);
+        assert_eq!(tokens.outcome(token).unwrap().status, 0x30);
+        let expected = [
+            Event::Port(2, PortEvent::Active),
+            Event::Cq(0x80, CqEvent::Overrun),
+            Event::Qp(Qpn::new(0x48), QpEvent::LastWqeReached),
+        ];
+        assert_eq!(events(&mut inbox), expected);
+    }
+
+    #[test]
+    fn an_endless_flood_is_cut_off_and_reported_as_lost() {
+        let mut inbox = inbox(core::iter::repeat([0, 7, 0, 0]), 2);
+        inbox.drain(&mut Tokens::new(), true);
+        let expected = [Event::Completion(7), Event::Completion(7), Event::Lost];
+        assert_eq!(events(&mut inbox), expected);
+    }
+}
