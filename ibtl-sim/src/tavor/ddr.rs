@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use mlx_common::hw::command::Status;
 use mlx_common::hw::mtt;
-use tavor_driver::hw::init_hca::{self, MTT_SEGMENT_UNIT, RESPONDER_SLOT_SIZE};
+use tavor_driver::hw::init_hca::{self, RESPONDER_SLOT_SIZE};
 
 use super::part::{self, Reserved, entry_size};
 use crate::mlx::board::Board;
