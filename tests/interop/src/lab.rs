@@ -35,6 +35,7 @@ pub enum Interrupts {
 }
 
 /// How Linux names a chip's driver and devices.
+#[derive(PartialEq)]
 struct Driver {
     module: &'static str,
     /// In the order of their removal.
@@ -45,7 +46,7 @@ struct Driver {
 fn driver(chip: Chip) -> Driver {
     let (module, modules, device_prefix) = match chip {
         Chip::Hermon => ("mlx4_core", "mlx4_ib mlx4_core", "mlx4_"),
-        Chip::Tavor => ("ib_mthca", "ib_mthca", "mthca"),
+        Chip::Tavor | Chip::Arbel => ("ib_mthca", "ib_mthca", "mthca"),
         _ => unreachable!("no suite has a {chip}"),
     };
     Driver {
@@ -58,7 +59,9 @@ fn driver(chip: Chip) -> Driver {
 /// Linux's names for a guest's adapters.
 pub fn device_names(chips: &[Chip]) -> Vec<String> {
     let name = |(index, &chip)| {
-        let earlier = chips[..index].iter().filter(|&&other| other == chip);
+        let earlier = chips[..index]
+            .iter()
+            .filter(|&&other| driver(other) == driver(chip));
         format!("{}{}", driver(chip).device_prefix, earlier.count())
     };
     chips.iter().enumerate().map(name).collect()
@@ -72,8 +75,8 @@ struct Machine {
 
 impl Machine {
     fn drivers(&self) -> impl Iterator<Item = Driver> {
-        let present = Chip::ALL.iter().filter(|chip| self.chips.contains(chip));
-        present.map(|&chip| driver(chip))
+        let all = Chip::ALL.iter().map(|&chip| driver(chip));
+        all.filter(|one| self.chips.iter().any(|&chip| driver(chip) == *one))
     }
 
     fn load_command(&self, interrupts: Interrupts) -> String {

@@ -75,18 +75,18 @@ impl Boot {
 
 pub fn all() -> Vec<Boot> {
     let mut boots = Vec::new();
-    for chip in [Chip::Hermon, Chip::Tavor] {
-        boots.extend([subnet(chip), two_guests(chip)]);
+    for chips in [[Chip::Hermon; 2], [Chip::Tavor, Chip::Arbel]] {
+        boots.extend([subnet(chips), two_guests(chips)]);
     }
     boots.push(mixed());
     boots
 }
 
 /// One guest with two adapters, both ports of each cabled, and OpenSM.
-fn subnet(chip: Chip) -> Boot {
-    let mut boot = Boot::new(format!("linux-{chip}/subnet"), &[&[chip, chip]], &[]);
+fn subnet(chips: [Chip; 2]) -> Boot {
+    let mut boot = Boot::new(format!("linux-{}/subnet", chips[0]), &[&chips], &[]);
     boot.plan.ports = 2;
-    let names = device_names(&[chip, chip]);
+    let names = device_names(&chips);
     let devices = names.join(" ");
 
     boot.check("load-msix", |lab| lab.load(Interrupts::Msix).map(drop));
@@ -154,8 +154,8 @@ fn flap(lab: &Lab, second_device: &str) -> Result<()> {
 }
 
 /// Two guests with one adapter each, and IP between them.
-fn two_guests(chip: Chip) -> Boot {
-    let mut boot = Boot::new(format!("linux-{chip}/guests"), &[&[chip], &[chip]], &[]);
+fn two_guests([chip, other]: [Chip; 2]) -> Boot {
+    let mut boot = Boot::new(format!("linux-{chip}/guests"), &[&[chip], &[other]], &[]);
     boot.check("ipoib", |lab| {
         start_ipoib(lab)?.run(&format!("reach {}", ADDRESSES[1]))?;
         Ok(())
