@@ -19,8 +19,9 @@ const LIMIT: Duration = Duration::from_secs(150);
 const END_OF_ANSWER: &str = "@@ ";
 /// All but the first three keep the kernel from taking a busy host for broken timers.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable highres=off";
-/// These shorten the boot.
-const KERNEL_SHORTCUTS: &str = "mitigations=off cryptomgr.notests init_on_alloc=0";
+/// These shorten the boot. `init_on_alloc` must stay on: `ib_mthca` leaves parts of a new region
+/// unset, and the kernel faults on them.
+const KERNEL_SHORTCUTS: &str = "mitigations=off cryptomgr.notests";
 
 /// What `tests/interop/run` has prepared.
 #[derive(clap::Args, Clone)]
