@@ -53,7 +53,8 @@ pub use fabric::{
     SharedFabric, Slot, SwitchId, WallClock,
 };
 pub use host::{Signalling, SimHost, SimMemory};
-pub use testbed::{Cause, Endpoint, Failure, Node, Profile, Testbed, TestbedBuilder};
+pub use mlx_common::Profile;
+pub use testbed::{Cause, Endpoint, Failure, Node, Testbed, TestbedBuilder};
 
 /// Ignores poison: a failed test still tears its testbed down, and a second panic would abort it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

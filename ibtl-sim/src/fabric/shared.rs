@@ -176,8 +176,12 @@ impl SharedFabric {
         if self.follows_wall_clock() {
             let limit = deadline.saturating_sub(self.now());
             self.0.waiters.sleep(word, seen, limit);
-        } else if self.run_until(deadline, || word.load(Acquire) != seen) {
-        } else if deadline < Duration::MAX {
+            return;
+        }
+        if self.run_until(deadline, || word.load(Acquire) != seen) {
+            return;
+        }
+        if deadline < Duration::MAX {
             self.lock().advance_to(deadline);
         } else {
             let woken = self.0.waiters.sleep(word, seen, DEADLOCK);

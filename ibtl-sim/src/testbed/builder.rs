@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cause, Failure, Node, Profile, Testbed};
+use mlx_common::Profile;
+
+use super::{Cause, Failure, Node, Testbed};
 use crate::device::Chip;
 use crate::fabric::{Fabric, PortId, SharedFabric};
 use crate::host::{Signalling, SimHost};

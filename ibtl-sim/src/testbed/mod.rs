@@ -1,7 +1,6 @@
 //! Nodes that run the real drivers on a simulated fabric, for tests.
 
 mod builder;
-mod drivers;
 mod endpoint;
 mod failure;
 mod node;
@@ -15,7 +14,6 @@ use ibtl_core::Error;
 use crate::device::{Chip, Violation};
 use crate::fabric::{FabricGuard, SharedFabric};
 pub use builder::TestbedBuilder;
-pub use drivers::Profile;
 pub use endpoint::Endpoint;
 pub use failure::{Cause, Failure};
 pub use node::Node;

@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hermon_driver::Hermon;
 use ibtl_core::{Error, Framework, Hca};
 use ibtl_wire::Lid;
+use mlx_common::Profile;
+use tavor_driver::Tavor;
 
-use super::drivers::{self, Profile};
-use crate::device::CardFault;
+use crate::device::{CardFault, Chip};
 use crate::host::SimHost;
 use crate::lock;
 
@@ -119,7 +121,10 @@ impl Node {
 }
 
 fn bring_up(framework: &Framework, host: &Arc<SimHost>, profile: &Profile) -> Result<Hca, Error> {
-    let hca = framework.attach(drivers::attach(host, profile)?)?;
+    let hca = framework.attach(match host.chip() {
+        Chip::Hermon => Hermon::attach(host.clone(), profile)?,
+        Chip::Tavor | Chip::Arbel => Tavor::attach(host.clone(), profile)?,
+    })?;
     let target = hca.clone();
     host.set_interrupt_handler(move || _ = target.interrupt());
     if let Err(error) = hca.enable_interrupts() {
