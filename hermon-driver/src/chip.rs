@@ -14,11 +14,14 @@ use mlx_common::firmware::{Command, EventQueue, EventRing, Firmware};
 use mlx_common::hw::command::Opcode;
 use mlx_common::hw::mtt;
 use mlx_common::interrupt::IntxClear;
+use mlx_common::queue;
 
+use crate::address;
 use crate::events;
 use crate::hw::{mpt, pci};
 use crate::icm::Icm;
 use crate::port::Ports;
+use crate::queues::HermonQueues;
 
 pub static FAMILY: Family = Family {
     driver: "hermon",
@@ -115,37 +118,37 @@ impl<H: Host> Chip<H> for HermonChip<H> {
 
     fn create_cq(
         &self,
-        _device: &Arc<Device<H>>,
-        _entries: usize,
+        device: &Arc<Device<H>>,
+        entries: usize,
     ) -> Result<Arc<dyn CompletionQueue>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::CompletionQueues))
+        queue::create_cq(&HermonQueues(device.clone()), entries)
     }
 
     fn create_srq(
         &self,
-        _device: &Arc<Device<H>>,
-        _pd: PdNumber,
-        _requests: usize,
-        _segments: usize,
+        device: &Arc<Device<H>>,
+        pd: PdNumber,
+        requests: usize,
+        segments: usize,
     ) -> Result<Arc<dyn SharedReceiveQueue>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::SharedReceiveQueues))
+        queue::create_srq(&HermonQueues(device.clone()), pd, requests, segments)
     }
 
     fn create_qp(
         &self,
-        _device: &Arc<Device<H>>,
-        _spec: &QpSpec<'_>,
+        device: &Arc<Device<H>>,
+        spec: &QpSpec<'_>,
     ) -> Result<Arc<dyn QueuePair>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::QueuePairs))
+        queue::create_qp(&HermonQueues(device.clone()), spec)
     }
 
     fn create_address(
         &self,
-        _device: &Arc<Device<H>>,
-        _pd: PdNumber,
-        _port: u8,
-        _vector: &AddressVector,
+        device: &Arc<Device<H>>,
+        pd: PdNumber,
+        port: u8,
+        vector: &AddressVector,
     ) -> Result<Box<dyn AddressHandle>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::AddressHandles))
+        address::create(&HermonQueues(device.clone()), pd, port, vector)
     }
 }

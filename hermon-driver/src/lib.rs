@@ -21,13 +21,19 @@
 
 extern crate alloc;
 
+mod address;
 mod bring_up;
 mod chip;
+mod cq;
 mod events;
 #[doc(hidden)]
 pub mod hw;
 mod icm;
 mod port;
+mod qp;
+mod queues;
+mod record;
+mod srq;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

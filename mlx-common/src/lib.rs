@@ -42,6 +42,8 @@ mod multicast;
 pub mod plan;
 mod port;
 mod profile;
+#[doc(hidden)]
+pub mod queue;
 
 #[doc(hidden)]
 pub use lifecycle::attach;

@@ -11,6 +11,7 @@ use mlx_common::firmware::{Command, Firmware, FirmwareInfo};
 use mlx_common::hw::command::Opcode;
 use mlx_common::plan::{GROUP_ENTRY_SIZE, Plan, count};
 
+use crate::address::Addresses;
 use crate::chip::{FAMILY, TavorChip};
 use crate::ddr::Layout;
 use crate::events::{self, Events};
@@ -70,6 +71,7 @@ pub fn bring_up<H: Host>(
     };
     Ok(Started {
         chip: Box::new(TavorChip {
+            addresses: Addresses::new(),
             firmware: firmware.clone(),
             events: Events::new(firmware, eqn, event_uar, plan.driver_pd())?,
             layout,

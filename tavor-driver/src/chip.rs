@@ -12,12 +12,15 @@ use mlx_common::device::{Device, QueueBuffer};
 use mlx_common::firmware::{Command, EventQueue, EventRing, Firmware};
 use mlx_common::hw::command::Opcode;
 use mlx_common::hw::mtt;
+use mlx_common::queue;
 
+use crate::address::Addresses;
 use crate::ddr::Layout;
 use crate::events::Events;
 use crate::hw::port::special;
 use crate::hw::{init_hca, mpt, pci};
 use crate::port::Ports;
+use crate::queues::TavorQueues;
 
 pub static FAMILY: Family = Family {
     driver: "tavor",
@@ -38,6 +41,7 @@ pub struct TavorChip<H: Host> {
     pub layout: Layout,
     pub ports: Ports,
     pub events: Events<H>,
+    pub addresses: Addresses<H>,
 }
 
 impl<H: Host> Chip<H> for TavorChip<H> {
@@ -85,37 +89,38 @@ impl<H: Host> Chip<H> for TavorChip<H> {
 
     fn create_cq(
         &self,
-        _device: &Arc<Device<H>>,
-        _entries: usize,
+        device: &Arc<Device<H>>,
+        entries: usize,
     ) -> Result<Arc<dyn CompletionQueue>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::CompletionQueues))
+        queue::create_cq(&TavorQueues(device.clone()), entries)
     }
 
     fn create_srq(
         &self,
-        _device: &Arc<Device<H>>,
-        _pd: PdNumber,
-        _requests: usize,
-        _segments: usize,
+        device: &Arc<Device<H>>,
+        pd: PdNumber,
+        requests: usize,
+        segments: usize,
     ) -> Result<Arc<dyn SharedReceiveQueue>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::SharedReceiveQueues))
+        queue::create_srq(&TavorQueues(device.clone()), pd, requests, segments)
     }
 
     fn create_qp(
         &self,
-        _device: &Arc<Device<H>>,
-        _spec: &QpSpec<'_>,
+        device: &Arc<Device<H>>,
+        spec: &QpSpec<'_>,
     ) -> Result<Arc<dyn QueuePair>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::QueuePairs))
+        queue::create_qp(&TavorQueues(device.clone()), spec)
     }
 
     fn create_address(
         &self,
-        _device: &Arc<Device<H>>,
-        _pd: PdNumber,
-        _port: u8,
-        _vector: &AddressVector,
+        device: &Arc<Device<H>>,
+        pd: PdNumber,
+        port: u8,
+        vector: &AddressVector,
     ) -> Result<Box<dyn AddressHandle>, Error> {
-        Err(Error::Exhausted(ibtl_ci::Resource::AddressHandles))
+        self.addresses
+            .create(&TavorQueues(device.clone()), pd, port, vector)
     }
 }

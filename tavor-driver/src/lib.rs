@@ -21,13 +21,18 @@
 
 extern crate alloc;
 
+mod address;
 mod bring_up;
 mod chip;
+mod cq;
 mod ddr;
 mod events;
 #[doc(hidden)]
 pub mod hw;
 mod port;
+mod qp;
+mod queues;
+mod srq;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;

@@ -56,6 +56,16 @@ impl<H: Host> Card<H> {
 }
 
 impl<H: Host> Registers<H> {
+    #[inline(always)]
+    pub(crate) fn host(&self) -> &H {
+        &self.host
+    }
+
+    #[inline(always)]
+    pub(crate) fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
     /// The address of a register, which must be inside the range and aligned.
     pub fn at<T>(&self, offset: usize) -> NonNull<T> {
         assert!(offset + size_of::<T>() <= self.len);

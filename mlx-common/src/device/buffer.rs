@@ -61,6 +61,11 @@ impl<H: Host> QueueBuffer<H> {
         self.memory.at(0, 0)
     }
 
+    /// All of it, for the CPU.
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.memory.at(0, 0), self.memory.size())
+    }
+
     /// Its length in bytes.
     pub fn size(&self) -> usize {
         self.memory.size()

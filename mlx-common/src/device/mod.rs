@@ -147,6 +147,12 @@ impl<H: Host> Device<H> {
         self.card.check_alive()
     }
 
+    /// Whether [`check_alive`](Self::check_alive) would pass.
+    #[inline(always)]
+    pub fn is_alive(&self) -> bool {
+        !self.card.is_dead()
+    }
+
     /// Whether the adapter has been shut down, so that the card holds nothing and does no DMA.
     pub fn is_stopped(&self) -> bool {
         self.card.is_stopped()

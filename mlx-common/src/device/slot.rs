@@ -50,8 +50,8 @@ impl<H: Host> Device<H> {
 
 impl<H: Host> Slot<H> {
     /// Where the CPU finds it.
-    pub fn as_ptr(&self) -> NonNull<u8> {
-        self.page.at(self.offset, SLOT_SIZE)
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.page.at(self.offset, SLOT_SIZE), SLOT_SIZE)
     }
 
     /// Where the card finds it.

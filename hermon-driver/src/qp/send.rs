@@ -1,0 +1,108 @@
+//! A send queue: a ring whose entries pass to the card by their owner bits.
+//!
+//! The card prefetches past the last entry, and trusts any block that does not begin with a stamp.
+//! So some slots ahead of the producer stay unposted, and each is stamped as it joins them.
+
+use ibtl_ci::{Host, SendFlags};
+use ibtl_wire::Qpn;
+use mlx_common::hw::wqe::BLOCK;
+use mlx_common::queue::{Control, QueueChip, SendRing, Slots, pair};
+
+use crate::hw::doorbell::send as doorbell;
+use crate::hw::wqe::{STAMP, control};
+use crate::queues::HermonQueues;
+
+pub(crate) struct Sends {
+    number: Qpn,
+    headroom: u32,
+    /// Whether the last entry placed holds its payload, so that BlueFlame would save every fetch.
+    last_is_inline: bool,
+}
+
+impl Sends {
+    pub(super) fn new(number: Qpn, headroom: u32) -> Self {
+        Self {
+            number,
+            headroom,
+            last_is_inline: false,
+        }
+    }
+}
+
+#[inline(always)]
+fn stamp(slots: &Slots<BLOCK>, index: u32) {
+    let mut offset = BLOCK;
+    while offset < slots.geometry().stride() {
+        slots.whole(index).store(offset, STAMP);
+        offset += BLOCK;
+    }
+}
+
+impl<H: Host> SendRing<HermonQueues<H>> for Sends {
+    fn restart(&mut self, slots: &Slots<BLOCK>) {
+        for index in 0..slots.geometry().count() {
+            slots
+                .start(index)
+                .store(control::OWNER.offset(), control::OWNER.mask());
+            stamp(slots, index);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn place(
+        &mut self,
+        chip: &HermonQueues<H>,
+        slots: &Slots<BLOCK>,
+        index: u32,
+        entry: Control,
+        _: bool,
+    ) {
+        let has = |flag| entry.flags.contains(flag);
+        let completion = if has(SendFlags::UNSIGNALLED) {
+            0
+        } else {
+            control::SIGNALLED
+        };
+        let size = control::FENCE.place(has(SendFlags::FENCE)) | control::UNITS.place(entry.units);
+        let flags = control::COMPLETION.place(completion)
+            | control::SOLICITED.place(has(SendFlags::SOLICITED))
+            | control::STRONG_ORDER.place(entry.changes_key)
+            | entry.mlx_flags;
+        let owner = control::OWNER.place(slots.geometry().is_odd_lap(index));
+
+        let slot = slots.start(index);
+        slot.store(control::UNITS.offset(), size);
+        slot.store64(control::COMPLETION.offset(), pair(flags, entry.immediate));
+        stamp(slots, index.wrapping_add(self.headroom));
+        self.last_is_inline = entry.is_inline;
+        // The card may run this slot as soon as the owner bit flips, so the body goes first.
+        chip.host().dma_write_barrier();
+        slot.store(
+            control::OWNER.offset(),
+            owner | control::OPCODE.place(entry.opcode),
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn announce(
+        &mut self,
+        chip: &HermonQueues<H>,
+        slots: &Slots<BLOCK>,
+        first: u32,
+        count: u32,
+    ) {
+        if self.last_is_inline
+            && count == 1
+            // SAFETY: the caller vouches for the entry.
+            && unsafe { super::blueflame::send(chip.device(), slots.whole(first), self.number, first) }
+        {
+            return;
+        }
+        // SAFETY: the caller vouches for the entries.
+        unsafe {
+            chip.device()
+                .uar()
+                .ring32(doorbell::OFFSET, doorbell::QPN.place(self.number.get()))
+        };
+    }
+}

@@ -1,0 +1,108 @@
+//! A send entry, put together in host memory so that the card never sees a refused or partial one.
+
+use ibtl_ci::Host;
+
+use crate::hw::wqe::{BLOCK, UNIT, inline};
+use crate::queue::Slot;
+
+/// The segments of a send entry that follow its first.
+pub struct Draft<'a> {
+    bytes: &'a mut [u8],
+    len: usize,
+}
+
+/// How many inline bytes fit from `start` up to `end`.
+pub(super) fn inline_room(start: usize, end: usize, splits: bool) -> usize {
+    let segments = match splits {
+        true => end.div_ceil(BLOCK) - start / BLOCK,
+        false => 1,
+    };
+    (end - start).saturating_sub(segments * inline::SIZE)
+}
+
+impl<'a> Draft<'a> {
+    /// Starts an entry in `bytes`, which has the ring's stride.
+    pub(super) fn new(bytes: &'a mut [u8]) -> Self {
+        Self { bytes, len: UNIT }
+    }
+
+    /// Adds a zeroed segment of `size` bytes, padded to whole units.
+    ///
+    /// # Panics
+    /// Past the ring's stride, which is chosen to hold whatever the queue accepts.
+    #[inline]
+    pub fn add(&mut self, size: usize) -> &mut [u8] {
+        let start = self.len;
+        self.len += size.next_multiple_of(UNIT);
+        let segment = &mut self.bytes[start..self.len];
+        segment.fill(0);
+        segment
+    }
+
+    /// Adds `data` as inline segments: one, or one for each block if the chip `splits` them.
+    pub(super) fn add_inline(&mut self, mut data: &[u8], splits: bool) {
+        while !data.is_empty() {
+            let room = match splits {
+                true => BLOCK - self.len % BLOCK - inline::SIZE,
+                false => data.len(),
+            };
+            let (part, rest) = data.split_at(room.min(data.len()));
+            let segment = self.add(inline::SIZE + part.len());
+            inline::INLINE.set(segment, true);
+            inline::LENGTH.set(segment, part.len() as u32);
+            segment[inline::SIZE..][..part.len()].copy_from_slice(part);
+            data = rest;
+        }
+    }
+
+    pub(super) fn units(&self) -> u32 {
+        (self.len / UNIT) as u32
+    }
+
+    /// Copies it into its slot.
+    pub(super) fn copy_to(&self, slot: Slot<'_>, host: &impl Host) {
+        let (words, _) = self.bytes[..self.len].as_chunks::<4>();
+        let store = |offset: usize| slot.store(offset, u32::from_be_bytes(words[offset / 4]));
+        let offsets = (UNIT..self.len).step_by(4);
+        offsets.filter(|offset| offset % BLOCK != 0).for_each(store);
+        if self.len > BLOCK {
+            // A prefetching card trusts a block as soon as its first word is no longer a stamp.
+            host.dma_write_barrier();
+            (BLOCK..self.len).step_by(BLOCK).for_each(store);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inline_data_is_cut_at_each_block() {
+        let (mut bytes, data) = ([0xee; 192], [7; 110]);
+        let mut draft = Draft::new(&mut bytes);
+        draft.add_inline(&data, true);
+        assert_eq!(draft.units(), 9);
+        let headers =
+            [16, 64, 128].map(|at| u32::from_be_bytes(*bytes[at..].first_chunk().unwrap()));
+        assert_eq!(headers, [0x8000_002c, 0x8000_003c, 0x8000_0006]);
+        assert_eq!(bytes[132..145], [7, 7, 7, 7, 7, 7, 0, 0, 0, 0, 0, 0, 0xee]);
+    }
+
+    #[test]
+    fn the_stated_room_is_exactly_what_fits() {
+        for splits in [false, true] {
+            for (start, end) in [(32, 64), (32, 1008), (64, 128), (96, 112), (96, 240)] {
+                let end_of = |len| {
+                    let mut bytes = [0; 2048];
+                    let mut draft = Draft::new(&mut bytes);
+                    draft.add(start - UNIT);
+                    draft.add_inline(&[0; 1024][..len], splits);
+                    draft.len
+                };
+                let room = inline_room(start, end, splits);
+                assert!(end_of(room) == end && end_of(room + 1) > end);
+            }
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! A ring of equal slots in memory that the card shares.
+
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use volatile::VolatilePtr;
+
+use crate::hw::Field;
+
+/// The shape of a ring. Its count and its stride are powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    mask: u32,
+    log_stride: u32,
+}
+
+impl Geometry {
+    /// The smallest ring with at least `count` slots of at least `stride` bytes.
+    ///
+    /// # Panics
+    /// If it would take more than 1 GiB. Every card's limits are far below that.
+    pub fn covering(count: usize, stride: usize) -> Self {
+        let log_count = count.next_power_of_two().ilog2();
+        let log_stride = stride.next_power_of_two().ilog2();
+        assert!(log_count + log_stride <= 30, "a ring exceeds 1 GiB");
+        Self {
+            mask: (1 << log_count) - 1,
+            log_stride,
+        }
+    }
+
+    /// How many slots it has.
+    #[inline]
+    pub const fn count(self) -> u32 {
+        self.mask + 1
+    }
+
+    /// The distance between two slots, in bytes.
+    #[inline]
+    pub const fn stride(self) -> usize {
+        1 << self.log_stride
+    }
+
+    /// Its length in bytes.
+    pub const fn bytes(self) -> usize {
+        (self.count() as usize) << self.log_stride
+    }
+
+    /// The slot on which a running count falls.
+    #[inline]
+    pub const fn wrap(self, index: u32) -> u32 {
+        index & self.mask
+    }
+
+    /// Whether a running count is on the second of each two laps.
+    #[inline]
+    pub const fn is_odd_lap(self, index: u32) -> bool {
+        index & self.count() != 0
+    }
+
+    /// The byte offset of the slot on which a running count falls.
+    #[inline]
+    pub const fn offset(self, index: u32) -> u32 {
+        self.wrap(index) << self.log_stride
+    }
+
+    /// How many strides lie before a byte offset.
+    #[inline]
+    pub const fn index_at(self, offset: u32) -> u32 {
+        offset >> self.log_stride
+    }
+}
+
+/// A ring whose slots have at least `MIN` bytes, so that accesses below that need no check.
+#[derive(Debug)]
+pub struct Slots<const MIN: usize> {
+    base: NonNull<u8>,
+    geometry: Geometry,
+}
+
+// SAFETY: it stands for DMA memory, which any thread may use. It is not `Sync`, so one at a time.
+unsafe impl<const MIN: usize> Send for Slots<MIN> {}
+
+impl<const MIN: usize> Slots<MIN> {
+    /// The ring at `offset` in `memory`.
+    ///
+    /// # Safety
+    ///
+    /// Whenever the result is used, `memory` is valid, and only the card and the result write the
+    /// ring.
+    ///
+    /// # Panics
+    /// If the ring does not fit, or is not aligned to `MIN`.
+    pub unsafe fn new(memory: NonNull<[u8]>, offset: usize, geometry: Geometry) -> Self {
+        const { assert!(MIN >= 8 && MIN.is_power_of_two()) };
+        assert!(offset <= memory.len() && geometry.bytes() <= memory.len() - offset);
+        // SAFETY: the offset lies inside the memory.
+        let base = unsafe { memory.cast::<u8>().add(offset) };
+        assert!(geometry.stride() >= MIN && base.addr().get().is_multiple_of(MIN));
+        Self { base, geometry }
+    }
+
+    /// Its shape.
+    #[inline]
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    /// The first `MIN` bytes of the slot on which a running count falls.
+    #[inline]
+    pub fn start(&self, index: u32) -> Slot<'_> {
+        Slot {
+            // SAFETY: a wrapped index names a slot of the ring.
+            at: unsafe { self.base.add(self.geometry.offset(index) as usize) },
+            len: MIN,
+            ring: PhantomData,
+        }
+    }
+
+    /// The whole of that slot.
+    #[inline]
+    pub fn whole(&self, index: u32) -> Slot<'_> {
+        Slot {
+            len: self.geometry.stride(),
+            ..self.start(index)
+        }
+    }
+
+    /// For a ring whose stride is `MIN`: its slots from `index` on, at most `limit`, up to its end.
+    #[inline]
+    pub(super) fn run(&self, index: u32, limit: usize) -> Run<'_, MIN> {
+        debug_assert_eq!(self.geometry.stride(), MIN);
+        let first = self.geometry.wrap(index) as usize;
+        Run {
+            // SAFETY: the ring has `count` slots of at least `MIN` bytes, and `first` is below that.
+            at: unsafe { self.base.add(first * MIN) },
+            count: limit.min((self.geometry.mask as usize - first) + 1),
+            ring: PhantomData,
+        }
+    }
+}
+
+/// Adjacent slots of `STRIDE` bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Run<'a, const STRIDE: usize> {
+    at: NonNull<u8>,
+    count: usize,
+    ring: PhantomData<&'a ()>,
+}
+
+impl<'a, const STRIDE: usize> Run<'a, STRIDE> {
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    pub(super) fn get(self, index: usize) -> Option<Slot<'a>> {
+        (index < self.count).then(|| Slot {
+            // SAFETY: the slot lies inside the run.
+            at: unsafe { self.at.add(index * STRIDE) },
+            len: STRIDE,
+            ring: PhantomData,
+        })
+    }
+
+    /// The first `count` of them, or all.
+    #[inline]
+    pub(super) fn take(self, count: usize) -> Self {
+        Self {
+            count: self.count.min(count),
+            ..self
+        }
+    }
+
+    #[inline]
+    pub(super) fn iter(self) -> impl Iterator<Item = Slot<'a>> {
+        (0..self.count).map_while(move |index| self.get(index))
+    }
+}
+
+/// Part of a ring, read and written as big-endian words.
+///
+/// An access outside it, or a misaligned one, panics. Constant offsets are checked at compile time.
+#[derive(Clone, Copy)]
+pub struct Slot<'a> {
+    /// Aligned to 8.
+    at: NonNull<u8>,
+    len: usize,
+    ring: PhantomData<&'a ()>,
+}
+
+impl<'a> Slot<'a> {
+    /// Its length in bytes.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub(super) fn address<T>(self, offset: usize) -> NonNull<T> {
+        let size = size_of::<T>();
+        assert!(offset.is_multiple_of(size) && size <= self.len && offset <= self.len - size);
+        // SAFETY: the offset lies inside the slot.
+        unsafe { self.at.add(offset).cast() }
+    }
+
+    #[inline(always)]
+    fn word<T>(self, offset: usize) -> VolatilePtr<'a, T> {
+        // SAFETY: `address` checks the bounds and the alignment, and the ring is borrowed.
+        unsafe { VolatilePtr::new(self.address(offset)) }
+    }
+
+    /// Reads the word at `offset`.
+    #[inline(always)]
+    pub fn load(self, offset: usize) -> u32 {
+        u32::from_be(self.word(offset).read())
+    }
+
+    /// Reads two words.
+    #[inline(always)]
+    pub fn load64(self, offset: usize) -> u64 {
+        u64::from_be(self.word(offset).read())
+    }
+
+    /// Reads a field.
+    #[inline(always)]
+    pub fn get(self, field: Field) -> u32 {
+        field.extract(self.load(field.offset()))
+    }
+
+    /// Writes the word at `offset`.
+    #[inline(always)]
+    pub fn store(self, offset: usize, value: u32) {
+        self.word(offset).write(value.to_be());
+    }
+
+    /// Writes two words.
+    #[inline(always)]
+    pub fn store64(self, offset: usize, value: u64) {
+        self.word(offset).write(value.to_be());
+    }
+
+    /// Writes a field, and zero to the rest of its word.
+    #[inline(always)]
+    pub fn put(self, field: Field, value: u32) {
+        self.store(field.offset(), field.place(value));
+    }
+}
+
+/// Two words as one, in the order in which the card reads them.
+#[inline(always)]
+pub const fn pair(first: u32, second: u32) -> u64 {
+    (first as u64) << 32 | second as u64
+}
