@@ -17,12 +17,13 @@ use ibtl_ci::{
 use ibtl_wire::{Gid, PKey, Qpn};
 
 use crate::device::Device;
-use crate::lifecycle::Footing;
+use crate::lifecycle::{Footing, Parts};
 use crate::multicast::Groups;
 
 /// A card that is attached.
 pub(crate) struct Driver<H: Host> {
     device: Arc<Device<H>>,
+    info: AdapterInfo,
     groups: WaitLock<Groups>,
     footing: WaitLock<Footing<H>>,
     /// Asked of the host once, because the interrupt entry needs it.
@@ -31,9 +32,13 @@ pub(crate) struct Driver<H: Host> {
 }
 
 impl<H: Host> Driver<H> {
-    pub fn new(device: Arc<Device<H>>, groups: Groups, footing: Footing<H>) -> Self {
+    pub fn new(parts: Parts<H>, footing: Footing<H>) -> Self {
+        let device = parts.device;
+        let mut info = device.info().clone();
+        info.guid = parts.guid;
         Self {
-            groups: WaitLock::new(groups),
+            info,
+            groups: WaitLock::new(parts.groups),
             footing: WaitLock::new(footing),
             shares_intx: device.host().interrupts() == Interrupts::Intx,
             interrupts: AtomicUsize::new(0),
@@ -64,7 +69,7 @@ impl<H: Host> Driver<H> {
 // only after the firmware has closed or the card has been reset.
 unsafe impl<H: Host> Adapter for Driver<H> {
     fn info(&self) -> &AdapterInfo {
-        self.device.info()
+        &self.info
     }
 
     fn counters(&self) -> AdapterCounters {

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 
 use ibtl_ci::driver::{Adapter, PdNumber};
 use ibtl_ci::{Error, Features, Host};
+use ibtl_wire::Guid;
 
 use crate::Profile;
 use crate::adapter::Driver;
@@ -20,8 +21,12 @@ use crate::multicast::Groups;
 /// The size of either chip's EQ context.
 const EQ_CONTEXT_SIZE: usize = 0x40;
 
-/// What a card that has started consists of: the device, its event queue's ring, and its groups.
-type Parts<H> = (Arc<Device<H>>, QueueBuffer<H>, Groups);
+/// What a card that has started consists of.
+pub(crate) struct Parts<H: Host> {
+    pub device: Arc<Device<H>>,
+    pub groups: Groups,
+    pub guid: Guid,
+}
 
 /// What only the teardown needs.
 pub(crate) struct Footing<H: Host> {
@@ -54,14 +59,10 @@ pub fn attach<H: Host>(
 
     // Until the card is running, memory that is dropped stays allocated for it.
     match start(&card, profile, bring_up) {
-        Ok((device, events, groups)) => {
+        Ok((parts, events)) => {
             card.set_running();
             let events = Some(events);
-            Ok(Box::new(Driver::new(
-                device,
-                groups,
-                Footing { claim, events },
-            )))
+            Ok(Box::new(Driver::new(parts, Footing { claim, events })))
         }
         Err(error) => {
             if let Err(stuck) = card.stop(&claim, false) {
@@ -72,11 +73,12 @@ pub fn attach<H: Host>(
     }
 }
 
+/// Control: from the reset to open ports. It gives the event queue's ring too.
 fn start<H: Host>(
     card: &Arc<Card<H>>,
     profile: &Profile,
     bring_up: BringUp<H>,
-) -> Result<Parts<H>, Error> {
+) -> Result<(Parts<H>, QueueBuffer<H>), Error> {
     let firmware = Arc::new(Firmware::new(card.clone())?);
     let started = bring_up(&firmware, profile)?;
     let (entries, max_commands) = (started.event_entries, started.firmware.max_commands);
@@ -92,7 +94,15 @@ fn start<H: Host>(
 
     (device.chip).configure_special_qps(Some(device.first_special_qp))?;
     (1..=device.info().ports).try_for_each(|port| device.open_port(port))?;
-    Ok((device, events, groups))
+    let guid = device.node_guid()?;
+    Ok((
+        Parts {
+            device,
+            groups,
+            guid,
+        },
+        events,
+    ))
 }
 
 fn route_events<H: Host>(device: &Device<H>, route: bool) -> Command<'static> {

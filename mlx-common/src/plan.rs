@@ -32,7 +32,8 @@ impl Extent {
         Error::check_limit(what, count, room)?;
         Ok(Self {
             usable: reserved..reserved + count,
-            log_size: (reserved + count).next_power_of_two().ilog2(),
+            // Firmware refuses a table with nothing but its own entries.
+            log_size: (reserved + count.max(1)).next_power_of_two().ilog2(),
         })
     }
 

@@ -110,11 +110,11 @@ fn get<A: Attribute, H: Host>(firmware: &Firmware<H>, port: u8, modifier: u32) -
     }
 }
 
-pub(crate) fn node_guid<H: Host>(firmware: &Firmware<H>) -> Result<Guid, Error> {
-    Ok(get::<NodeInfo, H>(firmware, 1, 0)?.node_guid())
-}
-
 impl<H: Host> Device<H> {
+    pub(crate) fn node_guid(&self) -> Result<Guid, Error> {
+        Ok(get::<NodeInfo, H>(&self.firmware, 1, 0)?.node_guid())
+    }
+
     fn port_info(&self, port: u8) -> Result<mad::PortInfo, Error> {
         get(&self.firmware, port, port.into())
     }

@@ -90,7 +90,6 @@ impl<H: Host> Device<H> {
         let name = card.family().name_of(info.vendor, info.device);
         info.name = name.unwrap_or(card.family().driver);
         info.firmware = started.firmware.version;
-        info.guid = crate::port::node_guid(&firmware)?;
         let coherent = card.host().dma_is_coherent();
         info.features.set(Features::ADOPTED_MEMORY, coherent);
         Ok(Self {
@@ -123,7 +122,7 @@ impl<H: Host> Device<H> {
         &self.card
     }
 
-    /// The adapter's identity and limits.
+    /// The adapter's limits, and its identity but for the GUID.
     #[inline]
     pub fn info(&self) -> &AdapterInfo {
         &self.info

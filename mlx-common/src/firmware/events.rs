@@ -117,6 +117,7 @@ pub(crate) fn routed_events(srqs: bool) -> u64 {
     use EventType::*;
     let all = (QP_EVENTS.map(|(kind, _)| kind).into_iter()).chain([
         CqError,
+        LocalCatastrophic,
         PortChange,
         Command,
         SrqCatastrophic,

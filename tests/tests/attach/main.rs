@@ -1,0 +1,8 @@
+//! The drivers' control side, through the channel interface, on every model.
+
+mod faults;
+mod lifecycle;
+mod ports;
+mod profiles;
+mod rig;
+mod tables;
