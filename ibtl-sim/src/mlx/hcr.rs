@@ -103,7 +103,12 @@ impl CommandRegister {
         let spread = board
             .random
             .below(LATENCY_MICROS.end - LATENCY_MICROS.start);
-        let usual = Duration::from_micros(LATENCY_MICROS.start + spread);
+        let usual = match command.map(|command| command.opcode) {
+            // Linux gives its interrupt 100 ms. On the wall clock, only what ends within the store
+            // that began it is safe from a busy host's scheduler.
+            Ok(Opcode::Nop) => Duration::ZERO,
+            _ => Duration::from_micros(LATENCY_MICROS.start + spread),
+        };
         let latency = self.next_latency.take().unwrap_or(usual);
         self.accepted = by_event.then_some(board.now + ACCEPTED_AFTER);
         self.jobs.push(Job {

@@ -84,6 +84,21 @@ fn the_cause_and_the_line_stay_until_each_is_cleared() {
     );
 }
 
+#[test]
+fn a_nop_interrupts_with_no_time_passing() {
+    let mut rig = Rig::connected(4);
+    assert_eq!(rig.run(0x12, EQ, 1 << 0x0a).0, 0);
+    rig.store(0, 0xf_00d8, &[0xff; 8]);
+    rig.ring(0x28, 4 << 24 | EQ, 1);
+    rig.ring(0x28, ARM | EQ, 0);
+    rig.step();
+    assert!(!rig.intx());
+
+    rig.store(0, 0x8_0698, &(3u32 << 22 | 0x31).to_be_bytes());
+    rig.step();
+    assert!(rig.intx());
+}
+
 /// RESIZE_CQ onto a ring in the spare memory.
 fn resize(rig: &mut Rig, modifier: u32, log_entries: u32) -> (u32, u32) {
     rig.give_ring(SPARE, 1 << log_entries);

@@ -291,11 +291,16 @@ impl Rig {
         self.store(2, u64::from(PAGE) << 12 | offset, &doorbell.to_be_bytes());
     }
 
+    /// Gives the card a turn, and leaves the clock.
+    pub fn step(&mut self) {
+        self.card.step(self.now);
+    }
+
     /// Lets the card do all that is due within a millisecond. Packets for other ports are lost.
     pub fn settle(&mut self) {
         let end = self.now + Duration::from_millis(1);
         loop {
-            self.card.step(self.now);
+            self.step();
             while self.card.transmit(self.now, 1).is_some() {}
             match self.card.next_deadline().filter(|&due| due < end) {
                 Some(due) => self.now = self.now.max(due),
