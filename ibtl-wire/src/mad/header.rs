@@ -26,6 +26,30 @@ impl Class {
     pub const fn is_subnet(self) -> bool {
         matches!(self, Self::SUBNET | Self::SUBNET_DIRECTED)
     }
+
+    /// The version that its datagrams carry.
+    pub const fn version(self) -> u8 {
+        match self {
+            Self::SUBNET_ADMINISTRATION | Self::COMMUNICATION => 2,
+            _ => Mad::VERSION,
+        }
+    }
+
+    /// Whether its datagrams have an RMPP header, so that a message can span several.
+    pub const fn has_rmpp(self) -> bool {
+        // Administration, device management and administration, boot information, and vendors.
+        matches!(self.0, 0x03 | 0x06 | 0x10 | 0x12 | 0x30..=0x4f)
+    }
+
+    /// Where the data of its datagrams begins, behind the common header and the class's own.
+    pub const fn data_offset(self) -> usize {
+        match self.0 {
+            0x03 => 56,
+            0x01 | 0x04 | 0x06 | 0x10 | 0x12 | 0x81 => 64,
+            0x30..=0x4f => 40,
+            _ => 24,
+        }
+    }
 }
 
 codes! {
@@ -43,10 +67,20 @@ codes! {
         REPORT = 0x06;
         /// Stops the repeats of a trap.
         TRAP_REPRESS = 0x07;
+        /// Reads all matching records of the subnet administrator.
+        GET_TABLE = 0x12;
+        /// Traces a path. A table answers it.
+        GET_TRACE_TABLE = 0x13;
+        /// Reads paths between several ports, with a request that may be segmented.
+        GET_MULTI = 0x14;
+        /// Removes a record of the subnet administrator.
+        DELETE = 0x15;
         /// The answer to a get or a set.
         GET_RESPONSE = 0x81;
         /// The answer to a report.
         REPORT_RESPONSE = 0x86;
+        /// A table of records.
+        GET_TABLE_RESPONSE = 0x92;
     }
 }
 
@@ -56,6 +90,24 @@ impl Method {
     /// Whether it answers another datagram.
     pub const fn is_response(self) -> bool {
         self.0 & Self::RESPONSE_BIT != 0 || matches!(self, Self::TRAP_REPRESS)
+    }
+
+    /// The method that answers it, if any does.
+    pub const fn response(self) -> Option<Self> {
+        match self {
+            _ if self.is_response() => None,
+            Self::SEND => None,
+            Self::SET => Some(Self::GET_RESPONSE),
+            Self::TRAP => Some(Self::TRAP_REPRESS),
+            Self::GET_TRACE_TABLE => Some(Self::GET_TABLE_RESPONSE),
+            _ => Some(self.reversed()),
+        }
+    }
+
+    /// The same in the other direction, which an RMPP receiver's own datagrams carry.
+    #[must_use]
+    pub const fn reversed(self) -> Self {
+        Self(self.0 ^ Self::RESPONSE_BIT)
     }
 }
 
@@ -76,6 +128,20 @@ codes! {
         UNSUPPORTED_ATTRIBUTE = 0x0c;
         /// The attribute or its modifier holds a bad value.
         INVALID_VALUE = 0x1c;
+        /// The subnet administrator lacks the resources.
+        NO_RESOURCES = 0x100;
+        /// The subnet administrator finds the request invalid.
+        INVALID_REQUEST = 0x200;
+        /// No record matches.
+        NO_RECORDS = 0x300;
+        /// More than one record matches a get.
+        TOO_MANY_RECORDS = 0x400;
+        /// A GID in the request is invalid.
+        INVALID_GID = 0x500;
+        /// The request's component mask lacks some that are needed.
+        TOO_FEW_COMPONENTS = 0x600;
+        /// The subnet administrator denies the request.
+        DENIED = 0x700;
     }
 }
 
@@ -84,7 +150,7 @@ codes! {
     AttributeId(u16) {}
 }
 
-/// What a subnet or performance datagram carries: at most 192 bytes, and 64 in the subnet class.
+/// What a datagram carries behind its headers: at most 64 bytes in the subnet class.
 pub trait Attribute: Default {
     /// Its class.
     const CLASS: Class;
@@ -95,11 +161,24 @@ pub trait Attribute: Default {
     fn as_bytes(&self) -> &[u8];
     /// The bytes on the wire.
     fn as_mut_bytes(&mut self) -> &mut [u8];
+
+    /// Reads one from the start of `bytes`. What they are too short for stays at its default.
+    fn from_prefix(bytes: &[u8]) -> Self {
+        let mut attribute = Self::default();
+        copy_prefix(attribute.as_mut_bytes(), bytes);
+        attribute
+    }
+}
+
+/// Copies as many bytes as both have.
+pub(super) fn copy_prefix(to: &mut [u8], from: &[u8]) {
+    let len = to.len().min(from.len());
+    to[..len].copy_from_slice(&from[..len]);
 }
 
 /// A management datagram.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mad([u8; Self::SIZE]);
+pub struct Mad(pub(super) [u8; Self::SIZE]);
 
 fields!(Mad {
     /// The version of the common header.
@@ -138,7 +217,6 @@ impl Mad {
     /// The most links in a directed route.
     pub const MAX_HOPS: u8 = 63;
 
-    const ATTRIBUTE: usize = 64;
     const INITIAL_PATH: Range<usize> = 128..192;
     const RETURN_PATH: Range<usize> = 192..256;
 
@@ -157,7 +235,7 @@ impl Mad {
         let mut mad = Self([0; Self::SIZE]);
         mad.set_base_version(Self::VERSION)
             .set_class(class)
-            .set_class_version(Self::VERSION)
+            .set_class_version(class.version())
             .set_method(method)
             .set_attribute_id(attribute)
             .set_attribute_modifier(modifier);
@@ -188,11 +266,12 @@ impl Mad {
         Some(self)
     }
 
-    /// The answer to this get or set, which still holds the request's attribute.
+    /// The answer to this request, which still holds the request's attribute.
     #[must_use]
     pub fn response(&self, status: Status) -> Self {
         let mut response = self.clone();
-        response.set_method(Method::GET_RESPONSE).set_status(status);
+        let method = self.method().response().unwrap_or(Method::GET_RESPONSE);
+        response.set_method(method).set_status(status);
         response
     }
 
@@ -217,18 +296,25 @@ impl Mad {
         self
     }
 
+    /// The bytes behind the headers of its class.
+    pub fn data(&self) -> &[u8] {
+        &self.0[self.class().data_offset()..]
+    }
+
+    /// [`Self::data`], to fill in.
+    pub fn data_mut(&mut self) -> &mut [u8] {
+        let offset = self.class().data_offset();
+        &mut self.0[offset..]
+    }
+
     /// The content, read as `A` whatever [`Self::attribute_id`] says.
     pub fn attribute<A: Attribute>(&self) -> A {
-        let mut attribute = A::default();
-        let bytes = attribute.as_mut_bytes();
-        bytes.copy_from_slice(&self.0[Self::ATTRIBUTE..][..bytes.len()]);
-        attribute
+        A::from_prefix(self.data())
     }
 
     /// Replaces the content.
     pub fn set_attribute<A: Attribute>(&mut self, attribute: &A) -> &mut Self {
-        let bytes = attribute.as_bytes();
-        self.0[Self::ATTRIBUTE..][..bytes.len()].copy_from_slice(bytes);
+        copy_prefix(self.data_mut(), attribute.as_bytes());
         self
     }
 

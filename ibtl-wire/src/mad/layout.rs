@@ -1,6 +1,6 @@
 //! Declares layouts as the specification's tables do: each field's first bit and its width.
 
-use crate::{Guid, Lid, Mtu, PKey, PortState, ServiceLevel};
+use crate::{Gid, Guid, Lid, Mtu, PKey, PortState, QKey, Qpn, ServiceLevel};
 
 /// A value of at most 64 bits on the wire.
 pub(super) trait Field {
@@ -18,19 +18,57 @@ fn load(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |word, &b| word << 8 | u64::from(b))
 }
 
-/// Reads a field that touches at most 8 bytes. Bit 0 is the top bit of the first byte.
-pub(super) fn read<F: Field>(bytes: &[u8], first_bit: usize, width: usize) -> F {
-    let (range, shift) = span(first_bit, width);
-    F::from_wire(load(&bytes[range]) >> shift & u64::MAX >> (64 - width))
+/// What a layout can hold: a [`Field`] that touches at most 8 bytes, or whole bytes.
+pub(super) trait Value {
+    fn read(bytes: &[u8], first_bit: usize, width: usize) -> Self;
+    fn write(self, bytes: &mut [u8], first_bit: usize, width: usize);
+}
+
+impl<F: Field> Value for F {
+    fn read(bytes: &[u8], first_bit: usize, width: usize) -> Self {
+        let (range, shift) = span(first_bit, width);
+        F::from_wire(load(&bytes[range]) >> shift & u64::MAX >> (64 - width))
+    }
+
+    fn write(self, bytes: &mut [u8], first_bit: usize, width: usize) {
+        let (range, shift) = span(first_bit, width);
+        let bytes = &mut bytes[range];
+        let mask = u64::MAX >> (64 - width) << shift;
+        let word = load(bytes) & !mask | self.to_wire() << shift & mask;
+        bytes.copy_from_slice(&word.to_be_bytes()[8 - bytes.len()..]);
+    }
+}
+
+impl<const N: usize> Value for [u8; N] {
+    fn read(bytes: &[u8], first_bit: usize, width: usize) -> Self {
+        let mut value = [0; N];
+        value.copy_from_slice(&bytes[span(first_bit, width).0]);
+        value
+    }
+
+    fn write(self, bytes: &mut [u8], first_bit: usize, width: usize) {
+        bytes[span(first_bit, width).0].copy_from_slice(&self);
+    }
+}
+
+impl Value for Gid {
+    fn read(bytes: &[u8], first_bit: usize, width: usize) -> Self {
+        Self::from_bytes(read(bytes, first_bit, width))
+    }
+
+    fn write(self, bytes: &mut [u8], first_bit: usize, width: usize) {
+        self.to_bytes().write(bytes, first_bit, width);
+    }
+}
+
+/// Reads a field. Bit 0 is the top bit of the first byte.
+pub(super) fn read<V: Value>(bytes: &[u8], first_bit: usize, width: usize) -> V {
+    V::read(bytes, first_bit, width)
 }
 
 /// Stores the low `width` bits of `value`.
-pub(super) fn write<F: Field>(bytes: &mut [u8], first_bit: usize, width: usize, value: F) {
-    let (range, shift) = span(first_bit, width);
-    let bytes = &mut bytes[range];
-    let mask = u64::MAX >> (64 - width) << shift;
-    let word = load(bytes) & !mask | value.to_wire() << shift & mask;
-    bytes.copy_from_slice(&word.to_be_bytes()[8 - bytes.len()..]);
+pub(super) fn write<V: Value>(bytes: &mut [u8], first_bit: usize, width: usize, value: V) {
+    value.write(bytes, first_bit, width);
 }
 
 macro_rules! field_types {
@@ -57,6 +95,8 @@ field_types! {
     Lid: |bits| Lid::new(bits as u16), |lid| lid.get();
     Guid: |bits| Guid::new(bits), |guid| guid.get();
     PKey: |bits| PKey::new(bits as u16), |key| key.get();
+    QKey: |bits| QKey::new(bits as u32), |key| key.get();
+    Qpn: |bits| Qpn::new(bits as u32), |qpn| qpn.get();
     ServiceLevel: |bits| ServiceLevel::new(bits as u8), |level| level.get();
     Option<Mtu>: |bits| Mtu::from_code(bits as u8), |mtu| mtu.map_or(0, Mtu::code);
     Option<PortState>:

@@ -1,4 +1,4 @@
-//! Management datagrams (MADs), and the attributes of the subnet and performance classes.
+//! Management datagrams (MADs), and the attributes of their classes.
 //!
 //! Each type is a view of its bytes on the wire, so reserved and unknown fields survive a copy.
 //!
@@ -16,19 +16,27 @@
 //! assert_eq!(reply.attribute::<PortInfo>().lid(), Lid::new(7));
 //! ```
 
+mod administration;
 mod header;
 mod layout;
 mod node;
 mod notice;
 mod performance;
 mod port;
+mod records;
+mod rmpp;
 mod tables;
 
+pub use administration::{Components, InformInfo, Selector, SmInfo};
 pub use header::{Attribute, AttributeId, Class, Mad, Method, Status};
 pub use node::{NodeDescription, NodeInfo, NodeType, SwitchInfo};
 pub use notice::{Notice, NoticeType, TrapNumber};
 pub use performance::{ClassPortInfo, PortCounters, PortCountersExtended};
 pub use port::{PhysicalState, PortCapabilities, PortInfo};
+pub use records::{
+    JoinState, MulticastMember, NodeRecord, PathRecord, PortInfoRecord, ServiceRecord,
+};
+pub use rmpp::{RmppStatus, RmppType};
 pub use tables::{
     GuidInfo, LinearForwardingTable, MulticastForwardingTable, PKeyTable, SlToVlTable,
     VlArbitrationTable,

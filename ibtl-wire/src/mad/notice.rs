@@ -2,7 +2,7 @@
 
 use super::layout::{attribute, codes, fields};
 use super::{AttributeId, Method, PortCapabilities};
-use crate::Lid;
+use crate::{Gid, Guid, Lid};
 
 codes! {
     /// How grave a notice is.
@@ -23,10 +23,20 @@ codes! {
 codes! {
     /// What a generic notice reports.
     TrapNumber(u16) {
+        /// A port has joined the subnet.
+        GID_IN_SERVICE = 64;
+        /// A port has left it.
+        GID_OUT_OF_SERVICE = 65;
+        /// A multicast group was created.
+        GROUP_CREATED = 66;
+        /// A multicast group was deleted.
+        GROUP_DELETED = 67;
         /// A link of a switch came or went.
         LINK_STATE_CHANGED = 128;
         /// A port's capabilities changed.
         CAPABILITIES_CHANGED = 144;
+        /// A node's system image GUID changed.
+        SYSTEM_IMAGE_CHANGED = 145;
         /// A subnet management packet had a wrong M_Key.
         BAD_M_KEY = 256;
     }
@@ -50,8 +60,12 @@ fields!(Notice {
     issuer, set_issuer: Lid = 48, 16;
     /// Trap 128: the switch.
     switch_lid, set_switch_lid: Lid = 80, 16;
-    /// Trap 144: the port. Trap 256: the offender.
+    /// Traps 144 and 145: the port. Trap 256: the offender.
     subject_lid, set_subject_lid: Lid = 96, 16;
+    /// Traps 64 to 67: the port or the group.
+    subject_gid, set_subject_gid: Gid = 128, 128;
+    /// Trap 145: the new GUID.
+    system_image_guid, set_system_image_guid: Guid = 128, 64;
     /// Trap 144: the new capabilities.
     capabilities, set_capabilities: PortCapabilities = 128, 32;
     /// Trap 256: the refused method.

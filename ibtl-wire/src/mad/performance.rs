@@ -1,9 +1,10 @@
 //! The attributes of the performance class. Counters stop at their highest value.
 
 use super::layout::{attribute, fields};
+use crate::{Gid, Lid, PKey, QKey, Qpn, ServiceLevel};
 
 attribute! {
-    /// What a port's performance agent can do.
+    /// What a port's agent can do, and where it redirects to. Every general class has this one.
     ClassPortInfo: PERFORMANCE, 0x01, 192
 }
 
@@ -18,6 +19,22 @@ fields!(ClassPortInfo {
     has_all_port_select, set_all_port_select: bool = 23, 1;
     /// It answers in 4.096 µs times two to this power.
     response_time, set_response_time: u8 = 59, 5;
+    /// In a redirect: the GID to ask, or 0 for no GRH.
+    redirect_gid, set_redirect_gid: Gid = 64, 128;
+    /// In a redirect: the GRH's traffic class.
+    redirect_traffic_class, set_redirect_traffic_class: u8 = 192, 8;
+    /// In a redirect: the service level.
+    redirect_service_level, set_redirect_service_level: ServiceLevel = 200, 4;
+    /// In a redirect: the GRH's flow label.
+    redirect_flow_label, set_redirect_flow_label: u32 = 204, 20;
+    /// In a redirect: the LID to ask.
+    redirect_lid, set_redirect_lid: Lid = 224, 16;
+    /// In a redirect: the partition.
+    redirect_pkey, set_redirect_pkey: PKey = 240, 16;
+    /// In a redirect: the queue pair to ask.
+    redirect_qpn, set_redirect_qpn: Qpn = 264, 24;
+    /// In a redirect: its key.
+    redirect_qkey, set_redirect_qkey: QKey = 288, 32;
 });
 
 attribute! {
