@@ -1,0 +1,66 @@
+//! InfiniBand management datagrams (MADs): port agents, transactions and subnet administration.
+//!
+//! Opening a [`Port`] takes its QP0 and QP1 and starts its agents, without which no subnet manager
+//! can make it Active. From there come the [`sa`] client, and a [`Client`] for any other class.
+//!
+//! ```
+//! use ibmf::mad::{Class, Mad, PortCounters};
+//! use ibmf::{Address, Error, Limits, Port, Role};
+//! use ibtl_core::{Gid, Hca};
+//!
+//! async fn packets_sent_by(hca: &Hca, peer: Gid) -> Result<u32, Error> {
+//!     let port = Port::open(hca, 1, &Limits::default())?;
+//!     port.active().await?;
+//!     let path = port.sa()?.path_to(peer).await?;
+//!
+//!     let client = port.register(Class::PERFORMANCE, Role::Manager)?;
+//!     let mut query = Mad::get::<PortCounters>(0);
+//!     query.set_attribute(PortCounters::default().set_port(1));
+//!     let answer = client.request(&port.along(&path)?, query).await?;
+//!     Ok(answer.attribute::<PortCounters>()?.transmit_packets())
+//! }
+//! ```
+//!
+//! All traffic and every handler runs in the framework's deferred work. Sending only queues a
+//! message, so it never waits, and handlers may do it.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+// What users hold.
+mod address;
+mod alternate;
+mod client;
+mod counters;
+mod error;
+mod limits;
+mod message;
+mod port;
+mod resolver;
+pub mod sa;
+mod task;
+
+// The protocols, which do no I/O, and the queue pair that carries them.
+mod channel;
+mod exchange;
+mod rmpp;
+
+pub use address::Address;
+pub use alternate::{AlternateQp, Framing};
+pub use client::{Client, Delivery, Request, Role};
+pub use counters::Counters;
+pub use error::Error;
+pub use ibtl_wire::mad;
+pub use limits::{Limits, Retry};
+pub use message::{Message, Received};
+pub use port::{Event, Port, Watch};
+pub use resolver::{Resolution, Resolver, StaticResolver};
+pub use task::Task;
+
+macro_rules! assert_thread_safe {
+    ($($type:ty),*) => { $(static_assertions::assert_impl_all!($type: Send, Sync);)* };
+}
+assert_thread_safe!(Port, Watch, Client, AlternateQp, Request, Delivery, Task);
+assert_thread_safe!(sa::Sa, sa::Membership, sa::Service, sa::Subscription);

@@ -1,0 +1,328 @@
+//! Keeping the port's own records with the administrator for as long as anyone holds them.
+//!
+//! The administrator knows ports, not users. So the holders of one record share a claim, and one task
+//! makes all its requests, in order: a leave can never overtake a later join.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::future::poll_fn;
+use core::task::{Poll, Waker};
+use core::time::Duration;
+
+use ibtl_wire::Gid;
+use ibtl_wire::mad::Mad;
+
+use super::{Sa, SubnetEvent};
+use crate::{Error, Event, Task};
+
+/// The pause after a failed renewal doubles from the first to the last.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(32);
+
+/// What the administrator tells records apart by, beside the port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Name {
+    Group { gid: Gid, join_state: u8 },
+    Service { id: u64, pkey: u16 },
+    Subscription,
+}
+
+/// How a kind of record is registered. `port` is the port's GID at that time.
+pub(super) trait Terms: Send + Sync {
+    fn add(&self, port: Gid) -> Mad;
+    fn remove(&self, port: Gid) -> Mad;
+
+    /// How long a registration may be left alone.
+    fn renewal(&self) -> Duration {
+        Duration::MAX
+    }
+}
+
+pub(super) type Handler = Arc<dyn Fn(SubnetEvent) + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Claims {
+    by_name: BTreeMap<Name, Claim>,
+    last_serial: u64,
+}
+
+struct Claim {
+    terms: Arc<dyn Terms>,
+    holders: BTreeMap<u64, Holder>,
+    /// The administrator's answer, while the record is believed to stand.
+    standing: Option<Arc<Mad>>,
+    /// The task has something to do.
+    is_due: bool,
+    task_waker: Option<Waker>,
+    _task: Task,
+}
+
+#[derive(Default)]
+struct Holder {
+    is_leaving: bool,
+    /// The result of the request that it waits for.
+    outcome: Option<Result<(), Error>>,
+    waker: Option<Waker>,
+    handler: Option<Handler>,
+    /// The latest answer, which outlasts a lapse.
+    answer: Option<Arc<Mad>>,
+}
+
+impl Claim {
+    fn is_wanted(&self) -> bool {
+        self.holders.values().any(|holder| !holder.is_leaving)
+    }
+
+    fn rouse(&mut self) -> Option<Waker> {
+        self.is_due = true;
+        self.task_waker.take()
+    }
+
+    fn handlers(&self) -> Vec<Handler> {
+        let holders = self.holders.values();
+        holders.filter_map(|it| it.handler.clone()).collect()
+    }
+
+    /// Gives `outcome` to the holders that wait to join, or to those that wait to leave.
+    fn conclude(&mut self, leaving: bool, outcome: Result<(), Error>) -> Vec<Waker> {
+        let holders = self.holders.values_mut();
+        let waiting = holders.filter(|it| it.is_leaving == leaving && it.outcome.is_none());
+        let wake = |holder: &mut Holder| {
+            holder.outcome = Some(outcome);
+            holder.waker.take()
+        };
+        waiting.filter_map(wake).collect()
+    }
+}
+
+/// One holder's share of a claim. Dropping the last has the record removed in the background.
+#[derive(Debug)]
+pub(super) struct Hold {
+    sa: Sa,
+    name: Name,
+    serial: u64,
+}
+
+impl Sa {
+    fn with_claims<R>(&self, change: impl FnOnce(&mut Claims) -> R) -> R {
+        let scheduler = self.port().site().framework().scheduler();
+        change(&mut self.0.claims.lock(scheduler))
+    }
+
+    fn with_claim<R>(&self, name: Name, change: impl FnOnce(&mut Claim) -> R) -> Option<R> {
+        self.with_claims(|claims| claims.by_name.get_mut(&name).map(change))
+    }
+
+    /// Registers a record, unless it stands already with the same terms.
+    pub(super) async fn hold(&self, name: Name, terms: Arc<dyn Terms>) -> Result<Hold, Error> {
+        let (serial, waker) = self.with_claims(|claims| {
+            self.port().site().check_open()?;
+            let claim = claims.by_name.entry(name).or_insert_with(|| Claim {
+                terms: Arc::clone(&terms),
+                holders: BTreeMap::new(),
+                standing: None,
+                is_due: true,
+                task_waker: None,
+                _task: Task::spawn(self.port().site().framework(), self.clone().keep(name)),
+            });
+            let is_same = claim.terms.add(Gid::default()) == terms.add(Gid::default());
+            if !is_same && matches!(name, Name::Service { .. }) && claim.is_wanted() {
+                return Err(Error::InvalidArgument(
+                    "the port offers that service already, with another record",
+                ));
+            }
+            if !claim.is_wanted() {
+                (claim.terms, claim.standing) = (terms, None);
+            }
+            let holder = Holder {
+                outcome: claim.standing.as_ref().map(|_| Ok(())),
+                answer: claim.standing.clone(),
+                ..Holder::default()
+            };
+            claims.last_serial += 1;
+            claim.holders.insert(claims.last_serial, holder);
+            let waker = claim.standing.is_none().then(|| claim.rouse());
+            Ok((claims.last_serial, waker.flatten()))
+        })?;
+        waker.into_iter().for_each(Waker::wake);
+        let sa = self.clone();
+        let hold = Hold { sa, name, serial };
+        hold.outcome().await.map(|()| hold)
+    }
+
+    pub(super) fn on_port_event(&self, event: Event) {
+        if let Event::Closed(_) = event {
+            let claims = self.with_claims(|claims| core::mem::take(&mut claims.by_name));
+            let holders = claims.into_values().flat_map(|it| it.holders.into_values());
+            return holders.filter_map(|it| it.waker).for_each(Waker::wake);
+        }
+        for name in self.with_claims(|claims| Vec::from_iter(claims.by_name.keys().copied())) {
+            self.set_standing(name, None);
+            let waker = self.with_claim(name, Claim::rouse).flatten();
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Calls the handlers of a claim's holders.
+    pub(super) fn tell(&self, name: Name, event: &SubnetEvent) {
+        for handler in self
+            .with_claim(name, |it| it.handlers())
+            .unwrap_or_default()
+        {
+            handler(event.clone());
+        }
+    }
+
+    fn set_standing(&self, name: Name, answer: Option<Arc<Mad>>) {
+        let stood = self.with_claim(name, |claim| {
+            for holder in claim.holders.values_mut().filter(|_| answer.is_some()) {
+                holder.answer.clone_from(&answer);
+            }
+            core::mem::replace(&mut claim.standing, answer.clone()).is_some()
+        });
+        match (stood, answer) {
+            (Some(false), Some(_)) => self.tell(name, &SubnetEvent::Renewed),
+            (Some(true), None) => self.tell(name, &SubnetEvent::Lapsed),
+            _ => {}
+        }
+    }
+
+    /// The task of one claim. It ends the claim once the record is neither wanted nor registered.
+    async fn keep(self, name: Name) {
+        let (mut wait, mut pause) = (Duration::ZERO, FIRST_PAUSE);
+        // A request that timed out may have got through.
+        let mut may_stand = false;
+        loop {
+            let framework = self.port().site().framework();
+            // Running out of time is as good a reason to go on.
+            let _ = framework.timeout(wait, self.roused(name)).await;
+            let Some((wanted, terms)) = self.with_claim(name, |claim| {
+                claim.is_due = false;
+                (claim.is_wanted(), Arc::clone(&claim.terms))
+            }) else {
+                return;
+            };
+            let outcome = if wanted {
+                let answer = self.submit(|port| terms.add(port)).await;
+                may_stand |= matches!(answer, Ok(_) | Err(Error::TimedOut));
+                (wait, pause) = match answer {
+                    Ok(_) => (terms.renewal(), FIRST_PAUSE),
+                    Err(_) => (pause, LONGEST_PAUSE.min(2 * pause)),
+                };
+                self.set_standing(name, answer.clone().ok());
+                answer.map(drop)
+            } else if core::mem::take(&mut may_stand) {
+                self.set_standing(name, None);
+                self.submit(|port| terms.remove(port)).await.map(drop)
+            } else {
+                Ok(())
+            };
+            let (wakers, _ended) = self
+                .with_claims(|claims| {
+                    let claim = claims.by_name.get_mut(&name)?;
+                    let mut wakers = claim.conclude(!wanted, outcome);
+                    if wanted && claim.is_wanted() {
+                        // Those who wait to leave are no longer the last.
+                        wakers.extend(claim.conclude(true, Ok(())));
+                    }
+                    let is_over = !wanted && claim.holders.is_empty();
+                    Some((wakers, is_over.then(|| claims.by_name.remove(&name))))
+                })
+                .unwrap_or_default();
+            wakers.into_iter().for_each(Waker::wake);
+            if !wanted {
+                wait = Duration::MAX;
+            }
+        }
+    }
+
+    async fn roused(&self, name: Name) {
+        poll_fn(|context| {
+            let mut waker = Some(context.waker().clone());
+            let is_due = self.with_claim(name, |claim| {
+                core::mem::swap(&mut claim.task_waker, &mut waker);
+                claim.is_due
+            });
+            match is_due {
+                Some(false) => Poll::Pending,
+                _ => Poll::Ready(()),
+            }
+        })
+        .await;
+    }
+
+    async fn submit(&self, request: impl FnOnce(Gid) -> Mad) -> Result<Arc<Mad>, Error> {
+        let pending = self.begin(request(self.port().gid()?).into())?;
+        let response = pending.await?;
+        let mut answer = Box::new(response.mad().clone());
+        Error::check_status(answer.class(), answer.status())?;
+        let (data, room) = (response.data(), answer.data_mut());
+        let len = data.len().min(room.len());
+        room[..len].copy_from_slice(&data[..len]);
+        Ok(answer.into())
+    }
+}
+
+impl Hold {
+    fn with_holder<R>(&self, change: impl FnOnce(&mut Holder) -> R) -> Option<R> {
+        let holder = |claim: &mut Claim| claim.holders.get_mut(&self.serial).map(change);
+        self.sa.with_claim(self.name, holder)?
+    }
+
+    async fn outcome(&self) -> Result<(), Error> {
+        poll_fn(|context| {
+            let mut waker = Some(context.waker().clone());
+            let outcome = self.with_holder(|holder| {
+                core::mem::swap(&mut holder.waker, &mut waker);
+                holder.outcome
+            });
+            // A claim loses its holders only when the port closes.
+            let outcome = outcome.unwrap_or_else(|| Some(self.sa.port().site().check_open()));
+            outcome.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// The administrator's latest answer. There is none once the port has closed.
+    pub fn answer(&self) -> Option<Arc<Mad>> {
+        self.with_holder(|holder| holder.answer.clone())?
+    }
+
+    pub fn stands(&self) -> bool {
+        let stands = |claim: &mut Claim| claim.standing.is_some();
+        self.sa.with_claim(self.name, stands).unwrap_or(false)
+    }
+
+    pub fn set_handler(&self, handler: Handler) {
+        let mut handler = Some(handler);
+        self.with_holder(|holder| core::mem::swap(&mut holder.handler, &mut handler));
+    }
+
+    /// Gives up this share, and if it is the last, waits until the record is removed.
+    pub async fn release(self) -> Result<(), Error> {
+        let waker = self.sa.with_claim(self.name, |claim| {
+            let holder = claim.holders.get_mut(&self.serial)?;
+            (holder.is_leaving, holder.outcome) = (true, None);
+            (!claim.is_wanted()).then(|| claim.rouse())
+        });
+        match waker {
+            Some(None) => return Ok(()),
+            waker => waker.flatten().flatten().into_iter().for_each(Waker::wake),
+        }
+        self.outcome().await
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let parting = self.sa.with_claim(self.name, |claim| {
+            let holder = claim.holders.remove(&self.serial);
+            (holder, (!claim.is_wanted()).then(|| claim.rouse()))
+        });
+        if let Some((_, Some(Some(waker)))) = parting {
+            waker.wake();
+        }
+    }
+}
