@@ -171,9 +171,11 @@ fn receives_posted_at_once_around_256_all_get_their_messages(rig: &Rig) {
     }
 }
 
-#[apply(across_chips)]
+/// The counters are one adapter's own, so the messages take the quickest way: UC, looped back.
+#[apply(on_each_chip)]
 fn traffic_goes_on_as_the_16_bit_counters_wrap(rig: &Rig) {
-    let (a, b) = rig.connect(Transport::Rc, QpSizes::new(250, 250), &QpAttributes::new());
+    let [a, b] = [(); 2].map(|()| rig.a.end(Transport::Uc, QpSizes::new(250, 250)));
+    rig.join(&a.qp, &b.qp, &QpAttributes::new());
     stream(&a, &b, 250, 264);
     assert_eq!(
         (a.qp.counters().sends, b.cq.counters().completions),

@@ -3,6 +3,8 @@
 //! `Bind` is provoked in `lending`, `LocalProtection` and `RemoteOperation` in `protection`,
 //! `Flushed` in `flush`, and the exhausted retries in `recovery`.
 
+use std::time::Duration;
+
 use ibtl_core::raw::{Operation, Segment};
 
 use crate::rig::*;
@@ -52,11 +54,16 @@ fn a_message_past_the_adapters_limit_is_a_local_length_error(rig: &Rig) {
 fn an_address_of_another_port_is_a_local_operation_error(rig: &Rig) {
     let (a, b) = (rig.a.ud(), rig.b.ud());
     let address = a.pd.create_address(2, &b.path()).unwrap();
-    assert_eq!(
-        a.run(a.send(b"astray").to(&address, b.qp.qpn(), QKEY))
-            .status(),
-        Status::LocalOperation
+    a.post(a.send(b"astray").to(&address, b.qp.qpn(), QKEY));
+    // Tavor's model names the mistake as well, which would end a wait of the testbed's own.
+    let later = rig.now() + Duration::from_millis(1);
+    rig.fabric().advance_to(later);
+    assert!(
+        rig.take_violations()
+            .iter()
+            .all(|(_, broken)| broken.rule() == "datagram")
     );
+    assert_eq!(a.wait().status(), Status::LocalOperation);
     assert_eq!(a.state(), QpState::SendQueueError);
 }
 
