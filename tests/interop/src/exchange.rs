@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use ibtl_sim::Faults;
 
-use crate::endpoint::{Atomic, Batch, Endpoint, Operation, Transport, VerbsCheck};
+use crate::endpoint::{Atomic, Batch, Endpoint, Operation, StackEndpoint, Transport, VerbsCheck};
 use crate::lab::{GROUP_LID, Lab};
 
 /// Around every edge: the pad, inline data, the path MTU of 1024, and a page.
@@ -25,6 +25,8 @@ const SMALL_LENGTHS: &[usize] = &[1, 40, 100, 7];
 pub enum Side {
     /// This device of the first guest.
     Linux(String),
+    /// This one of the nodes that run our stack.
+    Stack(usize),
 }
 
 pub type Exchange = fn(&mut dyn Endpoint, &mut dyn Endpoint, Transport) -> Result<()>;
@@ -36,6 +38,7 @@ pub fn both_ways(lab: &Lab, sides: &[Side; 2], kind: Transport, exchange: Exchan
             let open = |index: usize| -> Result<Box<dyn Endpoint>> {
                 Ok(match &sides[index] {
                     Side::Linux(device) => Box::new(linux.open(index, device, kind)?),
+ Side::Stack(node) => Box::new(StackEndpoint::open(lab.node(*node), kind)?),
                 })
             };
             let (mut requester, mut responder) = (open(first)?, open(second)?);

@@ -76,9 +76,9 @@ impl Boot {
 pub fn all() -> Vec<Boot> {
     let mut boots = Vec::new();
     for chips in [[Chip::Hermon; 2], [Chip::Tavor, Chip::Arbel]] {
-        boots.extend([subnet(chips), two_guests(chips)]);
+        boots.extend([subnet(chips), two_guests(chips), with_our_stack(chips[0])]);
     }
-    boots.push(mixed());
+    boots.extend([mixed(), verbs()]);
     boots
 }
 
@@ -194,5 +194,42 @@ fn mixed() -> Boot {
     let sides = boot.linux_sides();
     boot.data_checks(&sides, &[Rc, Uc, Ud, Srq]);
     boot.exchange("atomics", &sides, Rc, exchange::atomics);
+    boot
+}
+
+/// Linux's driver and ours on one chip, over RC.
+fn with_our_stack(chip: Chip) -> Boot {
+    let mut boot = Boot::new(format!("linux-{chip}/stack"), &[&[chip]], &[chip]);
+    let sides = [Side::Linux(device_names(&[chip]).remove(0)), Side::Stack(0)];
+    boot.data_checks(&sides, &[Rc]);
+    boot.exchange("many-receives", &sides, Rc, exchange::many_receives);
+    boot.check("wrong-bytes-fail", |lab| {
+        exchange::nothing_moved(lab.activate()?, &Side::Stack(0))
+    });
+    boot
+}
+
+/// The rest of the verbs, from each chip under Linux to each under our stack, and back.
+fn verbs() -> Boot {
+    let chips = [Chip::Hermon, Chip::Tavor];
+    let mut boot = Boot::new("linux-verbs/stack".into(), &[&chips], &chips);
+    let exchanges: [(_, _, Exchange); 7] = [
+        ("ud", Ud, exchange::data),
+        ("uc", Uc, exchange::data),
+        ("atomics", Rc, exchange::atomics),
+        ("immediate-rc", Rc, exchange::immediate),
+        ("immediate-uc", Uc, exchange::immediate),
+        ("immediate-ud", Ud, exchange::immediate),
+        ("multicast", Ud, exchange::multicast),
+    ];
+    for (theirs, linux) in chips.into_iter().zip(boot.linux_sides()) {
+        for (node, ours) in chips.into_iter().enumerate() {
+            let sides = [linux.clone(), Side::Stack(node)];
+            for (name, kind, exchange) in exchanges {
+                let name = format!("linux-{theirs}-our-{ours}/{name}");
+                boot.exchange(&name, &sides, kind, exchange);
+            }
+        }
+    }
     boot
 }

@@ -3,11 +3,13 @@
 //! Both kinds lay out and fill a batch alike, but share no code. The C side is in `verbs/`.
 
 mod linux;
+mod stack;
 
 use anyhow::Result;
 use ibtl_wire::Lid;
 
 pub use linux::VerbsCheck;
+pub use stack::StackEndpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
