@@ -25,6 +25,15 @@ const GO: u32 = 1 << 23;
 const TOGGLE: u32 = 1 << 21;
 const QUERY_FIRMWARE: u32 = 4;
 
+#[track_caller]
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < LIMIT, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// A running `ibtl serve`, with a temporary folder of its own.
 struct Serve {
     process: Child,
@@ -66,6 +75,7 @@ impl Serve {
 
     /// Waits for its end, and returns its status and what it reported.
     fn finish(&mut self) -> (Option<i32>, String) {
+        eventually("the server's end", || self.process.try_wait().unwrap().is_some());
         let report = io::read_to_string(self.process.stderr.take().unwrap()).unwrap();
         (self.process.wait().unwrap().code(), report)
     }
@@ -128,14 +138,13 @@ impl Guest {
     #[track_caller]
     fn assert_card_works(&mut self) {
         self.query_firmware(MEMORY);
-        let began = Instant::now();
-        // Finished, with status 0.
-        while u32::from_be_bytes(self.read(0, COMMAND_REGISTER + 24)) >> 21 != 1 {
-            assert!(began.elapsed() < LIMIT, "the command did not succeed");
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        eventually("the command's success", || {
+            u32::from_be_bytes(self.read(0, COMMAND_REGISTER + 24)) & !(TOGGLE - 1) == TOGGLE
+        });
         let mut interface_revision = [0; 2];
-        self.page.read_exact_at(&mut interface_revision, 0xa).unwrap();
+        self.page
+            .read_exact_at(&mut interface_revision, 0xa)
+            .unwrap();
         assert_eq!(interface_revision, [0, 3]);
     }
 }
@@ -159,7 +168,10 @@ fn sockets_are_private_and_go_with_the_server() {
     let mut serve = Serve::start("", 1);
     let socket = &serve.sockets(0)[0];
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!((mode(socket), mode(socket.parent().unwrap())), (0o600, 0o700));
+    assert_eq!(
+        (mode(socket), mode(socket.parent().unwrap())),
+        (0o600, 0o700)
+    );
     let _still_connected = Guest::connect(socket);
     assert_eq!(serve.stop(), (Some(0), String::new()));
     assert_eq!(serve.files(), 0);
@@ -198,7 +210,10 @@ fn a_wild_address_stops_only_that_card_until_it_is_reset() {
     let (status, report) = serve.stop();
     assert_eq!(status, Some(1));
     let expected = "hermon0: wild address: no memory is mapped at bus address 0xdead0000";
-    assert!(report.contains(expected) && !report.contains("hermon1"), "{report}");
+    assert!(
+        report.contains(expected) && !report.contains("hermon1"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -218,7 +233,10 @@ fn a_broken_rule_is_named_and_sets_the_status() {
     let mut serve = Serve::start("", 1);
     let mut guest = Guest::connect(&serve.sockets(0)[0]);
     guest.enable();
-    guest.client.region_write(0, COMMAND_REGISTER, &[0]).unwrap();
+    guest
+        .client
+        .region_write(0, COMMAND_REGISTER, &[0])
+        .unwrap();
     let (status, report) = serve.stop();
     assert_eq!(status, Some(1));
     let expected = "hermon0: broken rule \"command register\"";
@@ -248,7 +266,14 @@ fn bad_messages_are_refused_and_the_socket_lives_on() {
     let serve = Serve::start("", 1);
     let socket = &serve.sockets(0)[0];
     let mut stream = UnixStream::connect(socket).unwrap();
-    let reads = [(1 << 20, 0, 4), (u64::MAX, 0, 4), (0, 1, 4), (0, 99, 4), (0, 0, 0), (0, 0, 8192)];
+    let reads = [
+        (1 << 20, 0, 4),
+        (u64::MAX, 0, 4),
+        (0, 1, 4),
+        (0, 99, 4),
+        (0, 0, 0),
+        (0, 0, 8192),
+    ];
     for (offset, region, count) in reads {
         let fields = [u32::to_le_bytes(region), u32::to_le_bytes(count)];
         let body = [&offset.to_le_bytes(), fields.as_flattened()].concat();
@@ -263,7 +288,7 @@ fn bad_messages_are_refused_and_the_socket_lives_on() {
 fn bad_options_get_one_line_and_leave_nothing() {
     let (crowded, many) = (["tavor"; 16].join(","), "tavor ".repeat(65));
     let cases = [
-        ("hermon,arbel", "expected hermon or tavor"),
+        ("hermon,sinai", "expected hermon or tavor"),
         ("--ports 3", "--ports"),
         ("--loss 2", "from 0 to 1"),
         ("--pcap missing/out.pcap", "cannot write missing/out.pcap"),
@@ -274,7 +299,10 @@ fn bad_options_get_one_line_and_leave_nothing() {
         let mut serve = Serve::start(arguments, 0);
         let (status, report) = serve.finish();
         assert!(matches!(status, Some(1 | 2)), "{arguments}");
-        assert!(report.contains(cause) && report.lines().count() == 1, "{report}");
+        assert!(
+            report.contains(cause) && report.lines().count() == 1,
+            "{report}"
+        );
         assert_eq!(serve.files(), 0);
     }
 }

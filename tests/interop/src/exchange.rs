@@ -38,7 +38,7 @@ pub fn both_ways(lab: &Lab, sides: &[Side; 2], kind: Transport, exchange: Exchan
             let open = |index: usize| -> Result<Box<dyn Endpoint>> {
                 Ok(match &sides[index] {
                     Side::Linux(device) => Box::new(linux.open(index, device, kind)?),
- Side::Stack(node) => Box::new(StackEndpoint::open(lab.node(*node), kind)?),
+                    Side::Stack(node) => Box::new(StackEndpoint::open(lab.node(*node), kind)?),
                 })
             };
             let (mut requester, mut responder) = (open(first)?, open(second)?);

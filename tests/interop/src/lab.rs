@@ -3,11 +3,15 @@
 use std::fs::{self, File};
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ibtl_cli::serve::{Adapter, Event, Server};
-use ibtl_sim::{CardId, Chip, Fabric, PortId, SharedFabric, WallClock};
+use ibtl_core::Hca;
+use ibtl_sim::{
+    CardId, Chip, Fabric, Node, PortId, Profile, SharedFabric, Signalling, SimHost, WallClock,
+};
 use ibtl_wire::Lid;
 
 use crate::guest::{Guest, Images};
@@ -104,6 +108,7 @@ impl Machine {
 /// Checks ask for the state that they need, so each can run alone. Fields drop in their order.
 pub struct Lab {
     machines: Vec<Machine>,
+    nodes: Vec<Node>,
     _server: Server,
     _clock: WallClock,
     pub fabric: SharedFabric,
@@ -111,7 +116,6 @@ pub struct Lab {
     images: Images,
     folder: PathBuf,
     ports: u8,
-    is_preset: bool,
     loaded: Option<Interrupts>,
     is_active: bool,
     /// Set while the state changes. If that fails, later checks would only wait for their limits.
@@ -140,12 +144,22 @@ impl Lab {
             });
         }
         let adapters = machines.iter().flat_map(|machine| &machine.adapters);
-        cable(&mut fabric.lock(), adapters.map(Adapter::card), plan);
+        let host = |&chip| Arc::new(SimHost::new(&fabric, chip, Signalling::Msix));
+        let hosts = Vec::from_iter(plan.nodes.iter().map(host));
+        let cards = adapters
+            .map(Adapter::card)
+            .chain(hosts.iter().map(|host| host.card()));
+        cable(&mut fabric.lock(), cards, plan);
+        let nodes = hosts
+            .into_iter()
+            .map(|host| Node::attach(host, &Profile::default()));
+        let nodes = nodes.collect::<Result<_, _>>().context("our driver")?;
         for machine in &machines {
             machine.guest.await_boot()?;
         }
         Ok(Self {
             machines,
+            nodes,
             _server: server,
             _clock: clock,
             fabric,
@@ -153,7 +167,6 @@ impl Lab {
             images: images.clone(),
             folder: folder.to_owned(),
             ports: plan.ports,
-            is_preset: !plan.nodes.is_empty(),
             loaded: None,
             is_active: false,
             is_broken: false,
@@ -167,6 +180,10 @@ impl Lab {
             "not run: an earlier failure spoiled the boot"
         );
         let mut faults = Vec::from_iter(check(self).err().map(|error| format!("{error:#}")));
+        for node in &self.nodes {
+            // Frees what the check has dropped.
+            node.framework().run_deferred();
+        }
         for machine in &self.machines {
             let warnings = machine.guest.run("kernel_warnings");
             let warnings = warnings.unwrap_or_else(|error| format!("{error:#}"));
@@ -191,6 +208,11 @@ impl Lab {
 
     pub fn guest(&self, index: usize) -> &Guest {
         &self.machines[index].guest
+    }
+
+    /// The adapter of a node that runs our stack.
+    pub fn node(&self, index: usize) -> &Hca {
+        self.nodes[index].hca()
     }
 
     /// Runs a command in the first guest.
@@ -240,7 +262,7 @@ impl Lab {
     pub fn activate(&mut self) -> Result<&mut Self> {
         self.load(self.loaded.unwrap_or(Interrupts::Msix))?;
         if !std::mem::replace(&mut self.is_active, true) {
-            if !self.is_preset {
+            if self.nodes.is_empty() {
                 self.is_broken = true;
                 self.run("start_opensm")?;
             }
@@ -263,6 +285,15 @@ impl Lab {
             .run(&machine.await_active_command(self.ports))?;
         self.is_broken = false;
         Ok(())
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        for node in &self.nodes {
+            // The verdicts are in. This only returns the node's memory.
+            let _ = node.detach();
+        }
     }
 }
 

@@ -41,7 +41,11 @@ fn pattern(seed: u32, offsets: Range<usize>) -> Vec<u8> {
 fn compare(found: &[u8], expected: &[u8]) -> Result<()> {
     let (length, wanted) = (found.len(), expected.len());
     ensure!(length == wanted, "{length} bytes for {wanted}");
-    match found.iter().zip(expected).position(|(one, other)| one != other) {
+    match found
+        .iter()
+        .zip(expected)
+        .position(|(one, other)| one != other)
+    {
         Some(offset) => bail!("wrong byte at offset {offset}"),
         None => Ok(()),
     }
@@ -122,11 +126,18 @@ impl StackEndpoint {
         let began = Instant::now();
         loop {
             if let Some(done) = self.cq.poll_one()? {
-                let fits = (done.id(), done.opcode(), done.qpn()) == (index as u64, opcode, self.qp.qpn());
-                ensure!(fits && done.is_success(), "expected {opcode:?} {index}, got {done:?}");
+                let fits =
+                    (done.id(), done.opcode(), done.qpn()) == (index as u64, opcode, self.qp.qpn());
+                ensure!(
+                    fits && done.is_success(),
+                    "expected {opcode:?} {index}, got {done:?}"
+                );
                 return Ok(done);
             }
-            ensure!(began.elapsed() < LIMIT, "{opcode:?} {index} did not complete");
+            ensure!(
+                began.elapsed() < LIMIT,
+                "{opcode:?} {index} did not complete"
+            );
             std::thread::sleep(POLL_PAUSE);
         }
     }
@@ -139,7 +150,9 @@ impl StackEndpoint {
             Operation::Send => SendRequest::send(buffer),
             Operation::SendImmediate => SendRequest::send_with_immediate(buffer, immediate),
             Operation::Write => SendRequest::write(buffer, remote),
-            Operation::WriteImmediate => SendRequest::write_with_immediate(buffer, remote, immediate),
+            Operation::WriteImmediate => {
+                SendRequest::write_with_immediate(buffer, remote, immediate)
+            }
             Operation::Read => SendRequest::read(buffer, remote),
         };
         if let Some((address, qpn)) = &self.route {
@@ -205,7 +218,9 @@ impl Endpoint for StackEndpoint {
             end += GAP_BYTES + length;
             end - length..end
         };
-        self.messages = (batch.lengths.iter().cycle().take(batch.count)).map(place).collect();
+        self.messages = (batch.lengths.iter().cycle().take(batch.count))
+            .map(place)
+            .collect();
         self.seed = seed;
         self.returned.clear();
         Ok(self.region.write(0, &pattern(seed, 0..end + GAP_BYTES))?)
@@ -252,7 +267,10 @@ impl Endpoint for StackEndpoint {
             }
             let buffer = done.into_buffer();
             if self.in_group {
-                compare(&buffer[header - size_of::<Gid>()..header], &GROUP.to_bytes())?;
+                compare(
+                    &buffer[header - size_of::<Gid>()..header],
+                    &GROUP.to_bytes(),
+                )?;
             }
             if operation != Operation::WriteImmediate {
                 self.returned.push(buffer[header..].to_vec());
@@ -267,7 +285,9 @@ impl Endpoint for StackEndpoint {
         for (index, message) in self.messages.iter().enumerate() {
             let bytes = pattern(seed, message.clone());
             match self.returned.get(index) {
-                Some(found) => compare(found, &bytes).with_context(|| format!("message {index}"))?,
+                Some(found) => {
+                    compare(found, &bytes).with_context(|| format!("message {index}"))?
+                }
                 None => expected[message.clone()].copy_from_slice(&bytes),
             }
         }
@@ -286,7 +306,10 @@ impl Endpoint for StackEndpoint {
     fn atomic(&mut self, atomic: Atomic) -> Result<u64> {
         let (buffer, word) = (self.buffer(0, 0..8)?, self.remote(0));
         let (request, opcode) = match atomic {
-            Atomic::Add(amount) => (SendRequest::fetch_add(buffer, word, amount), Opcode::FetchAdd),
+            Atomic::Add(amount) => (
+                SendRequest::fetch_add(buffer, word, amount),
+                Opcode::FetchAdd,
+            ),
             Atomic::Swap { expected, new } => (
                 SendRequest::compare_swap(buffer, word, expected, new),
                 Opcode::CompareSwap,
