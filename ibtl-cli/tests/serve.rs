@@ -75,7 +75,9 @@ impl Serve {
 
     /// Waits for its end, and returns its status and what it reported.
     fn finish(&mut self) -> (Option<i32>, String) {
-        eventually("the server's end", || self.process.try_wait().unwrap().is_some());
+        eventually("the server's end", || {
+            self.process.try_wait().unwrap().is_some()
+        });
         let report = io::read_to_string(self.process.stderr.take().unwrap()).unwrap();
         (self.process.wait().unwrap().code(), report)
     }
@@ -239,7 +241,7 @@ fn a_broken_rule_is_named_and_sets_the_status() {
         .unwrap();
     let (status, report) = serve.stop();
     assert_eq!(status, Some(1));
-    let expected = "hermon0: broken rule \"command register\"";
+    let expected = "hermon0: broken rule \"register access\"";
     assert!(report.starts_with(expected), "{report}");
 }
 
