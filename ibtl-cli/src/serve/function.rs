@@ -145,6 +145,10 @@ impl ServerBackend for Function {
             }
             bar => fabric.card(self.card).write_bar(bar as u8, offset, data),
         }
+        // Taking the lock anew gives the card its turn. What the write causes at once, such as the
+        // interrupt of a NOP, then reaches the guest however long other threads wait to be run.
+        drop(fabric);
+        drop(self.fabric.lock());
         Ok(())
     }
 
