@@ -279,7 +279,16 @@ impl Lab {
         let logs = self.folder.join(format!("guest{index}-again"));
         machine.guest = Guest::start(&self.images, &machine.adapters, &logs)?;
         machine.guest.await_boot()?;
+        // Linux opens a port before its agent exists, and logs an error for an SMP in between. Real
+        // links take long enough to train; ours do not, so the cables go in last.
+        let plug = |up| {
+            for card in machine.adapters.iter().map(Adapter::card) {
+                (1..=self.ports).for_each(|port| self.fabric.lock().set_link(card.port(port), up));
+            }
+        };
+        plug(false);
         machine.guest.run(&machine.load_command(Interrupts::Msix))?;
+        plug(true);
         machine
             .guest
             .run(&machine.await_active_command(self.ports))?;
