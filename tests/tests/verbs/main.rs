@@ -21,3 +21,13 @@ mod srq;
 mod statuses;
 mod uc;
 mod ud;
+
+// The transport layer.
+mod clients;
+mod connection;
+mod flow;
+mod lifetimes;
+mod migration;
+mod notification;
+mod operations;
+mod states;

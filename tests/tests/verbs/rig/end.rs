@@ -106,6 +106,37 @@ impl End {
             .unwrap();
     }
 
+    /// Posts a small receive with each id.
+    #[track_caller]
+    pub fn offer_ids(&self, ids: impl IntoIterator<Item = u64>) {
+        for id in ids {
+            self.qp.post_receive(self.buffer(8).with_id(id)).unwrap();
+        }
+    }
+
+    /// Posts a send of one byte, which is also its id.
+    #[track_caller]
+    pub fn send_id(&self, id: u8) {
+        self.post(SendRequest::send(self.holding(&[id]).with_id(id.into())));
+    }
+
+    /// Sends `count` messages to `peer`, one by one, and checks that each arrives.
+    #[track_caller]
+    pub fn exchange(&self, peer: &Self, count: u8) {
+        for id in 0..count {
+            peer.offer(8);
+            self.send_id(id);
+            self.take();
+            assert_eq!(*peer.take(), [id]);
+        }
+    }
+
+    /// The completions that are there now.
+    #[track_caller]
+    pub fn drain(&self) -> Vec<Completion> {
+        std::iter::from_fn(|| self.cq.poll_one().unwrap()).collect()
+    }
+
     /// The next completion.
     #[track_caller]
     pub fn wait(&self) -> Completion {

@@ -4,18 +4,20 @@ mod end;
 mod node;
 mod pairings;
 mod raw;
+mod spy;
 mod wire;
 
 use std::ops::Deref;
 use std::rc::Rc;
 
 pub use ibtl_core::*;
-use ibtl_sim::{Chip, Testbed};
+use ibtl_sim::{Chip, Testbed, TestbedBuilder};
 pub use macro_rules_attribute::apply;
 
 pub use end::{End, Events, all, outcomes};
 pub use node::Node;
 pub(crate) use pairings::*;
+pub use spy::{Spy, Verb};
 
 /// The key of every UD queue pair that [`Node::ud`] makes.
 pub const QKEY: QKey = QKey::new(0x1122_3344);
@@ -40,10 +42,18 @@ impl Deref for Rig {
 
 impl Rig {
     pub fn new(a: Chip, b: Chip) -> Self {
-        let testbed = Rc::new(Testbed::builder().both_ports().build([a, b]).unwrap());
+        Self::built(Testbed::builder(), [a, b])
+    }
+
+    pub fn built(builder: TestbedBuilder, chips: [Chip; 2]) -> Self {
+        let testbed = Rc::new(builder.both_ports().build(chips).unwrap());
         let [a, b] = [0, 1].map(|index| Node::new(&testbed, index));
         let tap = wire::Tap::new(&testbed);
         Self { a, b, testbed, tap }
+    }
+
+    pub fn chips(&self) -> [Chip; 2] {
+        [0, 1].map(|index| self.node(index).host().chip())
     }
 
     /// An RC connection from the first node to the second, as [`join`](Self::join) makes it.
@@ -92,6 +102,15 @@ pub fn sizes() -> QpSizes {
     let mut sizes = QpSizes::new(16, 16);
     (sizes.send_segments, sizes.receive_segments, sizes.inline) = (4, 4, 140);
     sizes
+}
+
+/// What brings a queue pair of `transport` to RTS, towards a peer that does not exist.
+pub fn towards_nobody(transport: Transport) -> QpAttributes {
+    let nobody = AddressVector::new(Lid::new(0x999));
+    match transport {
+        Transport::Rc | Transport::Uc => QpAttributes::new().path(nobody).remote_qpn(Qpn::new(77)),
+        _ => QpAttributes::new().qkey(QKEY),
+    }
 }
 
 /// Bytes that differ from place to place, and from one length to the next.

@@ -121,7 +121,8 @@ impl Node {
         self.manage(Mad::set(1, &info));
     }
 
-    fn manage(&self, request: Mad) -> Mad {
+    /// Gives a request to the agent of its first port.
+    pub fn manage(&self, request: Mad) -> Mad {
         let mut bytes = *request.as_bytes();
         assert_eq!(self.hca.process_mad(1, None, &mut bytes), Ok(true));
         let answer = Mad::from_bytes(bytes);

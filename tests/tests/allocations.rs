@@ -1,0 +1,116 @@
+//! Posting and polling allocate nothing.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use ibtl_core::*;
+use ibtl_sim::{Chip, Testbed};
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the contracts are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations_in(work: impl FnOnce()) -> u64 {
+    let before = ALLOCATIONS.get();
+    work();
+    ALLOCATIONS.get() - before
+}
+
+const BATCH: usize = 40;
+/// Enough to take every ring round.
+const ROUNDS: usize = 20;
+
+#[test]
+fn the_counter_sees_an_allocation() {
+    assert_eq!(
+        allocations_in(|| drop(std::hint::black_box(Box::new(1)))),
+        1
+    );
+}
+
+#[test]
+fn the_safe_api_posts_and_polls_without_allocating() {
+    for chip in [Chip::Hermon, Chip::Tavor] {
+        let testbed = Testbed::new([chip; 2]).unwrap();
+        let [a, b] = testbed.pair(Transport::Rc).unwrap();
+        let (mut idle, mut empty) = (
+            a.pd.buffers(BATCH, 8).unwrap(),
+            b.pd.buffers(BATCH, 8).unwrap(),
+        );
+        let (mut requests, mut done) = (Vec::with_capacity(BATCH), Vec::with_capacity(BATCH));
+        for _ in 0..ROUNDS {
+            let posting = allocations_in(|| {
+                b.qp.post_receive(empty.pop().unwrap()).unwrap();
+                b.qp.post_receives(&mut empty).unwrap();
+                a.qp.post_send(SendRequest::send(idle.pop().unwrap()).unsignalled())
+                    .unwrap();
+                requests.extend(idle.drain(..).map(SendRequest::send));
+                a.qp.post_sends(&mut requests).unwrap();
+            });
+            testbed.run_until_idle();
+            let polling = allocations_in(|| {
+                for (cq, buffers) in [(&a.cq, &mut idle), (&b.cq, &mut empty)] {
+                    buffers.push(cq.poll_one().unwrap().unwrap().into_result().unwrap());
+                    assert_eq!(cq.poll(&mut done, BATCH), Ok(BATCH - 1));
+                    buffers.extend(done.drain(..).map(Completion::into_buffer));
+                    assert!(cq.poll_one().unwrap().is_none());
+                }
+            });
+            assert_eq!((posting, polling), (0, 0), "{chip}");
+        }
+    }
+}
+
+#[test]
+fn the_raw_api_posts_and_polls_without_allocating() {
+    for chip in [Chip::Hermon, Chip::Tavor] {
+        let testbed = Testbed::new([chip; 2]).unwrap();
+        let [a, b] = [0, 1].map(|node| {
+            let hca = testbed.node(node).hca();
+            let (pd, cq) = (hca.create_pd().unwrap(), hca.create_raw_cq(BATCH).unwrap());
+            let qp = pd.create_raw_qp(Transport::Rc, QpSizes::new(BATCH, BATCH), &cq, &cq, None);
+            (qp.unwrap(), cq, pd.buffer(8).unwrap())
+        });
+        testbed.connect(&a.0, &b.0).unwrap();
+        let (source, sink) = ([a.2.segment()], [b.2.segment()]);
+        let sends = [raw::SendRequest::new(1, raw::Operation::Send, &source); BATCH];
+        let receives = [raw::ReceiveRequest {
+            id: 2,
+            segments: &sink,
+        }; BATCH];
+        let mut done = Vec::with_capacity(2 * BATCH);
+        for _ in 0..ROUNDS {
+            // SAFETY: nothing touches the two buffers, and they outlive the requests.
+            let posting = allocations_in(|| unsafe {
+                b.0.post_receives(&receives).unwrap();
+                a.0.post_sends(&sends).unwrap();
+            });
+            testbed.run_until_idle();
+            let polling = allocations_in(|| {
+                assert_eq!(
+                    [&a.1, &b.1].map(|cq| cq.poll(&mut done, BATCH)),
+                    [Ok(BATCH); 2]
+                );
+            });
+            assert!(done.drain(..).all(|completion| completion.is_success()));
+            assert_eq!((posting, polling), (0, 0), "{chip}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Clients, ports and their cached tables.
+
+use std::sync::Arc;
+
+use ibtl_sim::{CardFault, Testbed};
+use ibtl_wire::mad::{self, Mad};
+
+use crate::rig::*;
+
+#[derive(Debug, PartialEq)]
+enum Told {
+    Attached(Guid),
+    Detaching { works: bool },
+    Port(u8, PortEvent),
+    Failed,
+}
+
+struct Listener<F>(F);
+
+impl<F: Fn(Told) + Send + Sync + 'static> Client for Listener<F> {
+    fn attached(&self, hca: &Hca) {
+        self.0(Told::Attached(hca.guid()));
+    }
+
+    fn detaching(&self, hca: &Hca) {
+        self.0(Told::Detaching {
+            works: hca.query_port(1).is_ok(),
+        });
+    }
+
+    fn port_event(&self, _: &Hca, port: u8, event: PortEvent) {
+        self.0(Told::Port(port, event));
+    }
+
+    fn failed(&self, _: &Hca, _: Error) {
+        self.0(Told::Failed);
+    }
+}
+
+fn listen(testbed: &Testbed) -> (Events<Told>, ClientRegistration) {
+    let (log, node) = (Events::new(), testbed.node(0));
+    let registration = node
+        .framework()
+        .add_client(Arc::new(Listener(log.handler())));
+    assert_eq!(log.take(), [Told::Attached(node.hca().guid())]);
+    (log, registration)
+}
+
+#[apply(on_each_chip)]
+fn clients_are_told_of_adapters_that_come_and_go(rig: &Rig) {
+    let mut testbed = Testbed::new(rig.chips()).unwrap();
+    let (log, registration) = listen(&testbed);
+    let old = testbed.node(0).hca().clone();
+    testbed.reattach(0).unwrap();
+    assert_eq!(
+        log.take(),
+        [Told::Detaching { works: true }, Told::Attached(old.guid())]
+    );
+    assert_eq!(old.framework().adapters(), [testbed.node(0).hca().clone()]);
+    assert_ne!(old.framework().adapters(), [old]);
+
+    drop(registration);
+    testbed.reattach(0).unwrap();
+    assert_eq!(log.take(), []);
+}
+
+#[apply(on_each_chip)]
+fn clients_are_told_of_ports_that_go_down_and_come_up(rig: &Rig) {
+    let (log, _registration) = listen(rig);
+    for (up, event, state) in [
+        (false, PortEvent::Down, PortState::Down),
+        (true, PortEvent::Active, PortState::Active),
+    ] {
+        rig.node(0).set_link(2, up);
+        rig.run_until_idle();
+        assert_eq!(log.take(), [Told::Port(2, event)]);
+        assert_eq!(rig.a.hca.query_port(2).unwrap().state, state);
+    }
+}
+
+#[apply(on_each_chip)]
+fn a_managers_changes_reach_the_cached_tables_and_the_clients(rig: &Rig) {
+    let (hca, (log, _registration)) = (&rig.a.hca, listen(rig));
+    assert_eq!(hca.pkeys(1).unwrap()[..2], [PKey::DEFAULT, PKey::new(0)]);
+    rig.a.set_pkeys(&[0xffff, 0x8001]);
+    rig.run_until_idle();
+    assert_eq!(
+        hca.pkeys(1).unwrap()[..2],
+        [PKey::DEFAULT, PKey::new(0x8001)]
+    );
+    assert_eq!(log.take(), [Told::Port(1, PortEvent::PKeysChanged)]);
+
+    let mut info = rig
+        .a
+        .manage(Mad::get::<mad::PortInfo>(1))
+        .attribute::<mad::PortInfo>();
+    info.set_lid(Lid::new(0x77))
+        .set_gid_prefix(0xfec0 << 48)
+        .set_state(None)
+        .set_physical_state(mad::PhysicalState::NO_CHANGE);
+    rig.a.manage(Mad::set(1, &info));
+    rig.run_until_idle();
+    assert_eq!(hca.gids(1).unwrap()[0].prefix(), 0xfec0 << 48);
+    assert_eq!(hca.query_port(1).unwrap().lid, Lid::new(0x77));
+    assert_eq!(
+        log.take(),
+        [
+            Told::Port(1, PortEvent::LidChanged),
+            Told::Port(1, PortEvent::GidsChanged)
+        ]
+    );
+    assert_eq!(hca.pkeys(3).unwrap_err(), Error::NoSuchPort(3));
+}
+
+#[apply(on_each_chip)]
+fn a_ports_capability_mask_can_be_changed(rig: &Rig) {
+    const CONNECTION_MANAGEMENT: u32 = 1 << 16;
+    let hca = &rig.a.hca;
+    let mask = |port| hca.query_port(port).unwrap().capabilities;
+    let before = mask(1);
+    hca.change_port_capabilities(1, CONNECTION_MANAGEMENT, 0)
+        .unwrap();
+    assert_eq!((mask(1) ^ before, mask(2)), (CONNECTION_MANAGEMENT, before));
+    hca.change_port_capabilities(1, 0, CONNECTION_MANAGEMENT)
+        .unwrap();
+    assert_eq!(mask(1), before);
+}
+
+#[apply(on_each_chip)]
+fn a_fatal_error_fails_waiters_and_posts_and_returns_the_buffers(rig: &Rig) {
+    let (log, _registration) = listen(rig);
+    let (a, _b) = rig.rc();
+    let spare = a.send(b"too late");
+    a.offer_ids([1, 2]);
+    a.machine().inject(CardFault::Catastrophe);
+    let error = rig.block_on(a.cq.next()).unwrap_err();
+    assert!(matches!(error, Error::AdapterFailed { .. }), "{error}");
+    assert_eq!(log.take(), [Told::Failed]);
+    assert!(matches!(
+        a.refusal(spare),
+        Error::AdapterGone | Error::AdapterFailed { .. }
+    ));
+    assert_eq!(a.pd.buffer(1).unwrap_err(), error);
+    assert_eq!(
+        outcomes(&a.qp.destroy().unwrap()),
+        all([1, 2], Status::Flushed)
+    );
+}
