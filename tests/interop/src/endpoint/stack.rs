@@ -81,8 +81,7 @@ impl StackEndpoint {
         let mut sizes = QpSizes::new(MAX_MESSAGES, MAX_MESSAGES);
         sizes.inline = MAX_INLINE;
         let qp = pd.create_qp(transport, sizes, &cq, &cq)?;
-        let rights = Access::LOCAL_WRITE | Access::REMOTE;
-        let region = pd.expose(hca.allocate(MEMORY_BYTES)?, rights)?;
+        let region = pd.expose(hca.allocate(MEMORY_BYTES)?, Access::REMOTE)?;
         let own = Address {
             lid: hca.query_port(PORT)?.lid.get(),
             qpn: qp.qpn().get(),
