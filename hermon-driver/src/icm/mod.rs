@@ -3,8 +3,8 @@
 
 mod layout;
 mod pages;
+mod usage;
 
-use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -22,6 +22,7 @@ pub use pages::lend_area;
 
 use crate::hw::pci::PAGE_SIZE;
 use layout::{Area, Shape};
+use usage::Usage;
 
 /// The most that one command maps. A first QP takes one of these from each of five tables.
 const CHUNK_SIZE: u64 = 4 * PAGE_SIZE as u64;
@@ -58,13 +59,6 @@ impl Chunked {
         let end = byte(entries.end).div_ceil(self.chunk_size());
         self.first + start as usize..self.first + end as usize
     }
-}
-
-/// Who needs which chunk.
-struct Usage {
-    users: Vec<u32>,
-    /// Chunks that have lost their last user since the last trim.
-    idle: BTreeSet<usize>,
 }
 
 /// The pages that the card has been lent.
@@ -109,20 +103,18 @@ impl<H: Host> Icm<H> {
             count = count.saturating_add(chunks.unwrap_or(usize::MAX));
             table
         });
-        let (mut users, mut chunks) = (Vec::new(), Vec::new());
-        users.try_reserve_exact(count)?;
-        users.resize(count, 0);
+        let mut chunks = Vec::new();
         chunks.try_reserve_exact(count)?;
         chunks.resize_with(count, || None);
 
-        let idle = BTreeSet::new();
         let icm = Self {
             firmware: firmware.clone(),
             tables,
-            usage: SpinLock::new(Usage { users, idle }),
+            usage: SpinLock::new(Usage::new(count)?),
             lent: WaitLock::new(Lent { chunks, areas }),
         };
         icm.hold((tables.iter()).flat_map(|table| table.chunks_of(&(0..table.shape.pinned))))?;
+        icm.usage.lock(icm.host()).pin();
         Ok(icm)
     }
 
@@ -135,9 +127,13 @@ impl<H: Host> Icm<H> {
         areas.flat_map(move |&area| self.tables[area as usize].chunks_of(&entries))
     }
 
+    fn table_of(&self, chunk: usize) -> usize {
+        self.tables.partition_point(|table| table.first <= chunk) - 1
+    }
+
     /// A chunk's address in ICM, and its length.
     fn place_of(&self, chunk: usize) -> (u64, usize) {
-        let table = &self.tables[self.tables.partition_point(|table| table.first <= chunk) - 1];
+        let table = &self.tables[self.table_of(chunk)];
         let offset = (chunk - table.first) as u64 * table.chunk_size();
         (table.shape.base + offset, table.chunk_size() as usize)
     }
@@ -160,7 +156,8 @@ impl<H: Host> Icm<H> {
                 let mapped = pages::lend(&self.firmware, Opcode::MapIcm, Some(address), len);
                 *memory = Some(mapped.inspect_err(|_| self.let_go(chunks.clone().take(held)))?);
             }
-            self.usage.lock(self.host()).users[chunk] += 1;
+            let mut usage = self.usage.lock(self.host());
+            usage.add_user(self.table_of(chunk), chunk);
         }
         Ok(())
     }
@@ -168,10 +165,7 @@ impl<H: Host> Icm<H> {
     fn let_go(&self, chunks: impl Iterator<Item = usize>) {
         for chunk in chunks {
             let mut usage = self.usage.lock(self.host());
-            usage.users[chunk] -= 1;
-            if usage.users[chunk] == 0 {
-                usage.idle.insert(chunk);
-            }
+            usage.remove_user(self.table_of(chunk), chunk);
         }
     }
 
@@ -183,10 +177,10 @@ impl<H: Host> Icm<H> {
 
     /// Control: unmaps the chunks that nothing needs. One that the firmware keeps stays mapped.
     pub fn trim(&self) {
-        let next_idle = || self.usage.lock(self.host()).idle.pop_first();
+        let next_idle = || self.usage.lock(self.host()).next_idle();
         for chunk in core::iter::from_fn(next_idle) {
             let mut lent = self.lent.lock(self.host());
-            let unused = self.usage.lock(self.host()).users[chunk] == 0;
+            let unused = self.usage.lock(self.host()).is_unused(chunk);
             if let Some(memory @ Some(_)) = lent.chunks.get_mut(chunk)
                 && unused
                 && self.firmware.run(self.unmapping(chunk)).is_ok()

@@ -26,6 +26,10 @@ fn hermon_maps_context_memory_as_needed_and_unmaps_it_when_unused() {
 
     let windows = Vec::from_iter((0..1024).map(|_| adapter.create_window(pd).unwrap()));
     assert!(rig.host.live_pages() >= idle + (768 * 64) / PAGE_SIZE);
+    // Beside those, a short-lived key maps nothing again, even as it moves on to a new chunk.
+    let before = adapter.counters().commands;
+    (0..300).for_each(|_| adapter.create_window(pd).unwrap().destroy().unwrap());
+    assert!(adapter.counters().commands - before <= 2 * 300 + 4);
     windows.iter().for_each(|window| window.destroy().unwrap());
     assert_eq!(rig.host.live_pages(), idle);
 }
