@@ -4,9 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::ops::Range;
 
-use ibtl_ci::driver::{
-    AddressHandle, CompletionQueue, PdNumber, QpSpec, QueuePair, SharedReceiveQueue,
-};
+use ibtl_ci::driver::{AddressHandle, PdNumber};
 use ibtl_ci::{AddressVector, Error, Host};
 use mlx_common::chip::{Chip, Family, KeyUse};
 use mlx_common::device::{Device, QueueBuffer, Table};
@@ -14,7 +12,6 @@ use mlx_common::firmware::{Command, EventQueue, EventRing, Firmware};
 use mlx_common::hw::command::Opcode;
 use mlx_common::hw::mtt;
 use mlx_common::interrupt::IntxClear;
-use mlx_common::queue;
 
 use crate::address;
 use crate::events;
@@ -114,32 +111,6 @@ impl<H: Host> Chip<H> for HermonChip<H> {
 
     fn forget(&self) {
         self.icm.forget();
-    }
-
-    fn create_cq(
-        &self,
-        device: &Arc<Device<H>>,
-        entries: usize,
-    ) -> Result<Arc<dyn CompletionQueue>, Error> {
-        queue::create_cq(&HermonQueues(device.clone()), entries)
-    }
-
-    fn create_srq(
-        &self,
-        device: &Arc<Device<H>>,
-        pd: PdNumber,
-        requests: usize,
-        segments: usize,
-    ) -> Result<Arc<dyn SharedReceiveQueue>, Error> {
-        queue::create_srq(&HermonQueues(device.clone()), pd, requests, segments)
-    }
-
-    fn create_qp(
-        &self,
-        device: &Arc<Device<H>>,
-        spec: &QpSpec<'_>,
-    ) -> Result<Arc<dyn QueuePair>, Error> {
-        queue::create_qp(&HermonQueues(device.clone()), spec)
     }
 
     fn create_address(

@@ -62,6 +62,12 @@ impl Hermon {
     /// If the card is of another kind, belongs to another driver, cannot hold `profile`, or fails.
     /// All memory is then freed, unless the card cannot even be reset.
     pub fn attach<H: Host>(host: Arc<H>, profile: &Profile) -> Result<Box<dyn Adapter>, Error> {
-        mlx_common::attach(host, profile, &chip::FAMILY, bring_up::bring_up)
+        mlx_common::attach(
+            host,
+            profile,
+            &chip::FAMILY,
+            bring_up::bring_up,
+            queues::HermonQueues,
+        )
     }
 }

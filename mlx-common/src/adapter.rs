@@ -19,10 +19,12 @@ use ibtl_wire::{Gid, PKey, Qpn};
 use crate::device::Device;
 use crate::lifecycle::{Footing, Parts};
 use crate::multicast::Groups;
+use crate::queue::{self, QpChip};
 
 /// A card that is attached.
-pub(crate) struct Driver<H: Host> {
+pub(crate) struct Driver<H: Host, Q> {
     device: Arc<Device<H>>,
+    queues: Q,
     info: AdapterInfo,
     groups: WaitLock<Groups>,
     footing: WaitLock<Footing<H>>,
@@ -31,12 +33,13 @@ pub(crate) struct Driver<H: Host> {
     interrupts: AtomicUsize,
 }
 
-impl<H: Host> Driver<H> {
-    pub fn new(parts: Parts<H>, footing: Footing<H>) -> Self {
+impl<H: Host, Q> Driver<H, Q> {
+    pub fn new(parts: Parts<H>, queues: Q, footing: Footing<H>) -> Self {
         let device = parts.device;
         let mut info = device.info().clone();
         info.guid = parts.guid;
         Self {
+            queues,
             info,
             groups: WaitLock::new(parts.groups),
             footing: WaitLock::new(footing),
@@ -67,7 +70,7 @@ impl<H: Host> Driver<H> {
 // SAFETY: the card is given the addresses of `Dma`, which outlives its use by the card, and through
 // MPT entries those of regions and loans, with the rights that the caller names. `shut_down` succeeds
 // only after the firmware has closed or the card has been reset.
-unsafe impl<H: Host> Adapter for Driver<H> {
+unsafe impl<H: Host, Q: QpChip<Host = H>> Adapter for Driver<H, Q> {
     fn info(&self) -> &AdapterInfo {
         &self.info
     }
@@ -180,7 +183,7 @@ unsafe impl<H: Host> Adapter for Driver<H> {
     }
 
     unsafe fn create_cq(&self, entries: usize) -> Result<Arc<dyn CompletionQueue>, Error> {
-        self.create(|device| device.chip.create_cq(device, entries))
+        self.create(|_| queue::create_cq(&self.queues, entries))
     }
 
     unsafe fn create_srq(
@@ -189,11 +192,11 @@ unsafe impl<H: Host> Adapter for Driver<H> {
         requests: usize,
         segments: usize,
     ) -> Result<Arc<dyn SharedReceiveQueue>, Error> {
-        self.create(|device| device.chip.create_srq(device, pd, requests, segments))
+        self.create(|_| queue::create_srq(&self.queues, pd, requests, segments))
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec<'_>) -> Result<Arc<dyn QueuePair>, Error> {
-        self.create(|device| device.chip.create_qp(device, spec))
+        self.create(|_| queue::create_qp(&self.queues, spec))
     }
 
     fn attach_multicast(&self, group: Gid, qpn: Qpn) -> Result<(), Error> {
@@ -211,13 +214,10 @@ unsafe impl<H: Host> Adapter for Driver<H> {
     }
 }
 
-impl<H: Host> Drop for Driver<H> {
+impl<H: Host, Q> Drop for Driver<H, Q> {
     fn drop(&mut self) {
         if let Err(error) = self.footing.get_mut().shut_down(&self.device) {
-            log::error!(
-                "{}: the card could not be stopped: {error}",
-                self.info().name
-            );
+            log::error!("{}: the card could not be stopped: {error}", self.info.name);
         }
     }
 }

@@ -4,9 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::ops::Range;
 
-use ibtl_ci::driver::{
-    AddressHandle, CompletionQueue, PdNumber, QpSpec, QueuePair, SharedReceiveQueue,
-};
+use ibtl_ci::driver::{AddressHandle, PdNumber};
 use ibtl_ci::{AddressVector, Error, Host};
 
 use crate::device::{Device, Limits, QueueBuffer, Table};
@@ -113,29 +111,6 @@ pub trait Chip<H: Host>: Send + Sync {
 
     /// Control: lets go of all memory. No command follows.
     fn forget(&self) {}
-
-    /// Control: see [`Adapter::create_cq`](ibtl_ci::driver::Adapter::create_cq).
-    fn create_cq(
-        &self,
-        device: &Arc<Device<H>>,
-        entries: usize,
-    ) -> Result<Arc<dyn CompletionQueue>, Error>;
-
-    /// Control: see [`Adapter::create_srq`](ibtl_ci::driver::Adapter::create_srq).
-    fn create_srq(
-        &self,
-        device: &Arc<Device<H>>,
-        pd: PdNumber,
-        requests: usize,
-        segments: usize,
-    ) -> Result<Arc<dyn SharedReceiveQueue>, Error>;
-
-    /// Control: see [`Adapter::create_qp`](ibtl_ci::driver::Adapter::create_qp).
-    fn create_qp(
-        &self,
-        device: &Arc<Device<H>>,
-        spec: &QpSpec<'_>,
-    ) -> Result<Arc<dyn QueuePair>, Error>;
 
     /// Control: see [`Adapter::create_address`](ibtl_ci::driver::Adapter::create_address).
     fn create_address(

@@ -17,6 +17,7 @@ use crate::hw::command::Opcode;
 use crate::hw::eqe::{self, map_eq};
 use crate::hw::pci;
 use crate::multicast::Groups;
+use crate::queue::QpChip;
 
 /// The size of either chip's EQ context.
 const EQ_CONTEXT_SIZE: usize = 0x40;
@@ -38,11 +39,12 @@ pub(crate) struct Footing<H: Host> {
 /// Takes the card behind `host`, resets it, and brings it up with its ports open.
 ///
 /// A failure leaves the card reset and frees all memory, unless the reset fails too.
-pub fn attach<H: Host>(
+pub fn attach<H: Host, Q: QpChip<Host = H>>(
     host: Arc<H>,
     profile: &Profile,
     family: &'static Family,
     bring_up: BringUp<H>,
+    queues: fn(Arc<Device<H>>) -> Q,
 ) -> Result<Box<dyn Adapter>, Error> {
     let card = Arc::new(Card::new(host, family));
     let (vendor, device) = card.id();
@@ -62,7 +64,8 @@ pub fn attach<H: Host>(
         Ok((parts, events)) => {
             card.set_running();
             let events = Some(events);
-            Ok(Box::new(Driver::new(parts, Footing { claim, events })))
+            let (queues, footing) = (queues(parts.device.clone()), Footing { claim, events });
+            Ok(Box::new(Driver::new(parts, queues, footing)))
         }
         Err(error) => {
             if let Err(stuck) = card.stop(&claim, false) {

@@ -23,6 +23,8 @@ use crate::port::Ports;
 const SEGMENT_SIZE: usize = 16;
 /// What comes before the data segments in the longest send WQE: QP1's, with its inline headers.
 const SEND_OVERHEAD: usize = 128;
+/// An SRQ's WQEs are a power of two long, and illumos gives their size 5 bits, which end at 256 bytes.
+const MAX_SRQ_SEGMENTS: usize = 256 / SEGMENT_SIZE - 1;
 /// The longest message that InfiniBand allows.
 const MAX_MESSAGE: u32 = 1 << 31;
 /// What firmware that names no rates has: the full one, and 1X.
@@ -95,10 +97,7 @@ fn describe(info: &mut AdapterInfo, caps: &[u8]) {
     };
     info.max_send_segments = fitting(SEND_OVERHEAD);
     info.max_receive_segments = fitting(SEGMENT_SIZE);
-    // An SRQ's WQEs are a power of two long.
-    let longest = 1 << (dev_cap::MAX_WQE_SIZE.get(caps).max(1).ilog2());
-    let srq_segments = usize::saturating_sub(longest, SEGMENT_SIZE) / SEGMENT_SIZE;
-    info.max_srq_segments = info.max_receive_segments.min(srq_segments);
+    info.max_srq_segments = info.max_receive_segments.min(MAX_SRQ_SEGMENTS);
 }
 
 /// Writes the tables' sizes into the input of INIT_HCA.

@@ -3,16 +3,13 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-use ibtl_ci::driver::{
-    AddressHandle, CompletionQueue, PdNumber, QpSpec, QueuePair, SharedReceiveQueue,
-};
+use ibtl_ci::driver::{AddressHandle, PdNumber};
 use ibtl_ci::{AddressVector, Error, Host};
 use mlx_common::chip::{Chip, Family, KeyUse};
 use mlx_common::device::{Device, QueueBuffer};
 use mlx_common::firmware::{Command, EventQueue, EventRing, Firmware};
 use mlx_common::hw::command::Opcode;
 use mlx_common::hw::mtt;
-use mlx_common::queue;
 
 use crate::address::Addresses;
 use crate::ddr::Layout;
@@ -85,32 +82,6 @@ impl<H: Host> Chip<H> for TavorChip<H> {
     fn power_down(&self) -> Result<(), Error> {
         let command = Command::new(Opcode::SysDis).closing();
         self.firmware.run(command).map(drop)
-    }
-
-    fn create_cq(
-        &self,
-        device: &Arc<Device<H>>,
-        entries: usize,
-    ) -> Result<Arc<dyn CompletionQueue>, Error> {
-        queue::create_cq(&TavorQueues(device.clone()), entries)
-    }
-
-    fn create_srq(
-        &self,
-        device: &Arc<Device<H>>,
-        pd: PdNumber,
-        requests: usize,
-        segments: usize,
-    ) -> Result<Arc<dyn SharedReceiveQueue>, Error> {
-        queue::create_srq(&TavorQueues(device.clone()), pd, requests, segments)
-    }
-
-    fn create_qp(
-        &self,
-        device: &Arc<Device<H>>,
-        spec: &QpSpec<'_>,
-    ) -> Result<Arc<dyn QueuePair>, Error> {
-        queue::create_qp(&TavorQueues(device.clone()), spec)
     }
 
     fn create_address(

@@ -43,5 +43,3 @@ mlx_common::layout! {
 
 /// The [`VERSION`] that this layout is.
 pub const LAYOUT_VERSION: u32 = 2;
-/// The [`LOG_EQS`] that says to read [`SYSTEM_EQS`] in its place.
-pub const LOG_EQS_BY_SYSTEM_COUNT: u32 = 0x1f;

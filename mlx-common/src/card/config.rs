@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering;
 
 use ibtl_ci::{Error, Host, Interrupts};
+use memoffset::offset_of;
 
 use super::{Card, MASKED};
 
@@ -28,7 +29,15 @@ const MSIX_MASK_ALL: u32 = 1 << 30;
 /// The word of the capability that locates the table: an offset over a BAR's number.
 const MSIX_TABLE: u16 = 4;
 const MSIX_BAR: u32 = 7;
-const MSIX_ENTRY_SIZE: usize = 16;
+
+/// One vector of the MSI-X table. Unlike the card's own registers, its words are little-endian.
+#[repr(C)]
+struct MsixEntry {
+    address_low: u32,
+    address_high: u32,
+    data: u32,
+    masked: u32,
+}
 
 /// The offset of the capability `id` in the configuration space that `read` reaches.
 pub(super) fn find_capability(read: impl Fn(u16) -> u32, id: u8) -> Option<u16> {
@@ -77,14 +86,16 @@ impl<H: Host> Card<H> {
         })?;
         let table = self.host.read_config(capability + MSIX_TABLE);
         let (bar, offset) = ((table & MSIX_BAR) as u8, table & !MSIX_BAR);
-        let entry = self.map(bar, offset.into(), MSIX_ENTRY_SIZE)?;
+        let entry = self.map(bar, offset.into(), size_of::<MsixEntry>())?;
         let control = self.host.read_config(capability) | MSIX_ENABLE;
         self.host.write_config(capability, control | MSIX_MASK_ALL);
-        let unmasked = 0;
-        let words = [address as u32, (address >> 32) as u32, data, unmasked];
-        for (index, word) in words.into_iter().enumerate() {
-            // Unlike the card's own registers, the table is little-endian.
-            entry.write(index * size_of::<u32>(), word.swap_bytes());
+        for (offset, word) in [
+            (offset_of!(MsixEntry, address_low), address as u32),
+            (offset_of!(MsixEntry, address_high), (address >> 32) as u32),
+            (offset_of!(MsixEntry, data), data),
+            (offset_of!(MsixEntry, masked), 0),
+        ] {
+            entry.write(offset, word.swap_bytes());
         }
         self.host.write_config(capability, control & !MSIX_MASK_ALL);
         Ok(())

@@ -21,9 +21,6 @@ pub const PAGE_SIZE: usize = 1 << PAGE_SHIFT;
 pub const RESET: usize = 0xf_0010;
 /// What is written to [`RESET`], big-endian like every register.
 pub const RESET_VALUE: u32 = 1;
-/// Two words of configuration space that are a gateway to the registers: reading or restoring them
-/// has side effects.
-pub const CONFIG_GATEWAY: [u16; 2] = [0x58, 0x5c];
 
 /// What a PCI device is, for a driver that refuses it.
 pub const fn describe(vendor: u16, device: u16) -> &'static str {
