@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use atomic_write_file::AtomicWriteFile;
 
+/// The usual limit, less what the temporary name adds just before the rename.
+const LONGEST_NAME: usize = 255 - 8;
+
 /// What a path leads to, whichever links it goes through.
 #[derive(PartialEq, Eq)]
 pub enum Identity {
@@ -66,6 +69,11 @@ impl Target {
                 return Ok(Sink::Stream(file));
             }
         }
+        let name = self.path.file_name().unwrap_or_default();
+        ensure!(
+            name.len() <= LONGEST_NAME,
+            "its name is longer than {LONGEST_NAME} bytes"
+        );
         let staged = AtomicWriteFile::options().mode(mode).open(&self.path);
         Ok(Sink::Staged(
             staged.context("cannot create a file in its directory")?,

@@ -63,6 +63,16 @@ fn a_path_that_will_not_do_is_one_line_and_changes_nothing() {
 }
 
 #[test]
+fn a_name_too_long_to_stage_is_refused_before_anything_is_replaced() {
+    let scratch = Scratch::with_source(10);
+    scratch.write("old", "kept");
+    let copy = |length| format!("copy src {} --pcap old", "n".repeat(length));
+    scratch.fails(&copy(248), "longer than 247 bytes");
+    assert_eq!(scratch.read("old"), b"kept");
+    scratch.succeeds(&copy(247));
+}
+
+#[test]
 fn a_write_protected_file_is_replaced_only_by_someone_who_may_write_it() {
     let scratch = Scratch::with_source(10);
     scratch.write("dst", "kept");
