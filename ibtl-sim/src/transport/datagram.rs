@@ -93,7 +93,8 @@ impl Context<'_> {
     /// If this queue pair takes a datagram, the entry of the partition table that admits it.
     pub(super) fn admit_datagram(&mut self, port: u8, packet: &Packet<'_>) -> Option<u16> {
         let (headers, path) = (packet.headers(), self.attributes.path);
-        let deth = headers.deth.filter(|_| port == path.port)?;
+        let fits = packet.payload().len() <= self.attributes.mtu.bytes();
+        let deth = headers.deth.filter(|_| fits && port == path.port)?;
         let is_mad = packet.payload().len() == MAD_LEN && headers.immediate.is_none();
         let (pkey_index, qkey) = match self.attributes.transport {
             Transport::Smi => return is_mad.then_some(path.pkey_index),

@@ -21,6 +21,7 @@ mod srq;
 mod statuses;
 mod uc;
 mod ud;
+mod walk;
 
 // The transport layer.
 mod clients;

@@ -172,15 +172,29 @@ fn receives_posted_at_once_around_256_all_get_their_messages(rig: &Rig) {
 }
 
 /// The counters are one adapter's own, so the messages take the quickest way: UC, looped back.
+fn stream_past(rig: &Rig, count: usize) {
+    const BATCH: usize = 250;
+    let [a, b] = [(); 2].map(|()| rig.a.end(Transport::Uc, QpSizes::new(BATCH, BATCH)));
+    rig.join(&a.qp, &b.qp, &QpAttributes::new());
+    let rounds = count / BATCH + 2;
+    stream(&a, &b, BATCH, rounds);
+    let totals = [a.qp.counters().sends, b.cq.counters().completions];
+    assert_eq!(totals, [(rounds * BATCH) as u64; 2]);
+}
+
 #[apply(on_each_chip)]
 fn traffic_goes_on_as_the_16_bit_counters_wrap(rig: &Rig) {
-    let [a, b] = [(); 2].map(|()| rig.a.end(Transport::Uc, QpSizes::new(250, 250)));
-    rig.join(&a.qp, &b.qp, &QpAttributes::new());
-    stream(&a, &b, 250, 264);
-    assert_eq!(
-        (a.qp.counters().sends, b.cq.counters().completions),
-        (66_000, 66_000)
-    );
+    stream_past(rig, 1 << 16);
+}
+
+/// Unoptimised, this would take the better part of an hour.
+#[cfg(not(debug_assertions))]
+#[test]
+#[ignore = "needs minutes"]
+fn traffic_goes_on_as_the_24_bit_counters_wrap() {
+    for &chip in ibtl_sim::Chip::ALL {
+        stream_past(&Rig::new(chip, chip), 1 << 24);
+    }
 }
 
 #[apply(on_all_pairings)]

@@ -111,6 +111,41 @@ fn the_longest_lists_of_the_adapters_work_and_one_more_entry_is_refused(rig: &Ri
     assert_eq!(joined(&b.take()), pattern(sends * receives));
 }
 
+/// Each shape gives the rings other strides, and another order within their buffer.
+#[apply(across_chips)]
+fn queues_of_every_shape_go_round_with_their_largest_requests(rig: &Rig) {
+    for (sends, receives, segments, inline) in [
+        (1, 70, 1, 0),
+        (70, 1, 2, 28),
+        (3, 3, 3, 29),
+        (5, 9, 7, 0),
+        (2, 2, 13, 500),
+        (9, 5, 28, 64),
+        (1, 1, 1, 900),
+    ] {
+        let mut sizes = QpSizes::new(sends, receives);
+        (sizes.send_segments, sizes.receive_segments, sizes.inline) = (segments, segments, inline);
+        let (a, b) = rig.connect(Transport::Rc, sizes, &QpAttributes::new());
+        let (mut list, mut single) = (
+            chain(&a, &vec![3; segments], true),
+            a.holding(&pattern(inline)),
+        );
+        let mut sink = chain(&b, &vec![3.max(inline.div_ceil(segments)); segments], false);
+        for round in 0..2 * a.qp.sizes().sends.max(b.qp.sizes().receives) + 3 {
+            b.qp.post_receive(sink).unwrap();
+            let len = if round % 3 == 0 {
+                single = a.succeed(SendRequest::send(single).inline());
+                inline
+            } else {
+                list = a.succeed(SendRequest::send(list));
+                3 * segments
+            };
+            sink = b.take();
+            assert_eq!(joined(&sink), pattern(len), "{sizes:?}, round {round}");
+        }
+    }
+}
+
 #[apply(on_all_pairings)]
 fn a_short_list_does_not_inherit_entries_from_its_slots_last_use(rig: &Rig) {
     let (a, b) = rig.rc();

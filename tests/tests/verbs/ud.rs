@@ -46,6 +46,14 @@ fn a_datagram_of_up_to_the_mtu_lands_after_40_bytes_with_or_without_a_grh(rig: &
     }
 }
 
+#[apply(from_tavor)]
+fn tavor_does_not_receive_a_datagram_that_only_hermons_mtu_allows(rig: &Rig) {
+    let (tavor, hermon) = (rig.a.ud(), rig.b.ud());
+    tavor.offer(5000);
+    hermon.succeed(hermon.datagram(&[1; 2049], &tavor));
+    tavor.assert_idle();
+}
+
 #[apply(on_all_pairings)]
 fn a_completion_says_enough_to_answer_the_sender(rig: &Rig) {
     let (a, b) = (rig.a.ud(), rig.b.ud());
