@@ -24,6 +24,8 @@ pub enum Error {
     NotInPartition(PKey),
     #[error("the port is not Active, or knows no subnet manager")]
     NoManager,
+    #[error("the queue pair has been freed")]
+    Freed,
     #[error("the send failed: {0}")]
     Send(ibtl_core::Status),
 

@@ -40,9 +40,9 @@ pub(crate) struct Exchange {
     table: Table,
     ended: Ended,
     /// ACKs and agents' answers. Peers ask again for what a full queue loses.
-    replies: VecDeque<(Address, Message)>,
-    /// Replies and transactions take turns, so that a flood cannot starve either.
-    replies_first: bool,
+    /// Each has its turn among the transactions, so an ACK leaves before the response that follows
+    /// it, and a flood starves neither.
+    replies: VecDeque<(u64, Address, Message)>,
     outcomes: VecDeque<(Id, Outcome)>,
     last_transaction_id: u64,
 }
@@ -57,7 +57,6 @@ impl Exchange {
             table: Table::default(),
             ended: Ended::default(),
             replies: VecDeque::new(),
-            replies_first: false,
             outcomes: VecDeque::new(),
             last_transaction_id: now.as_nanos() as u64,
         }
@@ -120,7 +119,8 @@ impl Exchange {
     /// Queues a datagram that belongs to no transaction.
     pub fn reply(&mut self, to: &Address, mad: Mad) {
         if self.replies.len() < 2 * self.limits.receives {
-            self.replies.push_back((*to, mad.into()));
+            self.replies
+                .push_back((self.table.next_serial(), *to, mad.into()));
         } else {
             self.port_tally.add(Count::SendError);
         }
@@ -249,24 +249,8 @@ impl Exchange {
     }
 
     pub fn next_transmit(&mut self, now: Duration) -> Option<Transmit> {
-        self.replies_first ^= true;
-        if self.replies_first {
-            self.next_reply().or_else(|| self.next_of_transaction(now))
-        } else {
-            self.next_of_transaction(now).or_else(|| self.next_reply())
-        }
-    }
-
-    fn next_reply(&mut self) -> Option<Transmit> {
-        let (to, datagram) = self.replies.pop_front()?;
-        self.port_tally.add(Count::Sent);
-        let id = None;
-        Some(Transmit { to, datagram, id })
-    }
-
-    fn next_of_transaction(&mut self, now: Duration) -> Option<Transmit> {
-        loop {
-            let id = self.table.take_turn()?;
+        let reply_turn = self.replies.front().map_or(u64::MAX, |reply| reply.0);
+        while let Some(id) = self.table.take_turn_before(reply_turn) {
             let transaction = self.table.get(id)?;
             if let Some(datagram) = transaction.next_datagram(now) {
                 transaction.tally.add(Count::Sent);
@@ -276,6 +260,10 @@ impl Exchange {
                 return Some(Transmit { to, datagram, id });
             }
         }
+        let (_, to, datagram) = self.replies.pop_front()?;
+        self.port_tally.add(Count::Sent);
+        let id = None;
+        Some(Transmit { to, datagram, id })
     }
 
     pub fn next_outcome(&mut self) -> Option<(Id, Outcome)> {

@@ -51,8 +51,7 @@ impl Table {
         } else if self.entries.len() - self.transfers >= limits.transactions {
             return Err(Error::TooMany("open transactions"));
         }
-        self.serial += 1;
-        let id = self.serial;
+        let id = self.next_serial();
         let entry = Entry {
             transaction,
             key: None,
@@ -110,6 +109,11 @@ impl Table {
         }
     }
 
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
     pub fn find(&self, key: &Key) -> Option<Id> {
         self.by_key.get(key).copied()
     }
@@ -119,8 +123,9 @@ impl Table {
     }
 
     /// The next whose turn it is to send. It may no longer want to.
-    pub fn take_turn(&mut self) -> Option<Id> {
-        let (_, id) = self.by_turn.pop_first()?;
+    pub fn take_turn_before(&mut self, turn: u64) -> Option<Id> {
+        let first = self.by_turn.first_entry();
+        let id = first.filter(|first| *first.key() < turn)?.remove();
         self.entries.get_mut(&id)?.turn = None;
         Some(id)
     }
