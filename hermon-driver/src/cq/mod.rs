@@ -7,6 +7,7 @@ use ibtl_wire::Qpn;
 use mlx_common::device::QueueBuffer;
 use mlx_common::firmware::Command;
 use mlx_common::hw::command;
+use mlx_common::hw::wqe::opcode::NOT_A_SEND;
 use mlx_common::queue::{CqChip, Failure, Geometry, QueueChip, Slot, pair};
 
 use crate::hw::cq::{self, entry, modify, opcode};
@@ -45,8 +46,8 @@ impl<H: Host> CqChip for HermonQueues<H> {
 
     #[inline(always)]
     fn is_sent(tag: u32) -> bool {
-        let kind = entry::OPCODE.extract(tag);
-        entry::IS_SEND.extract(tag) && kind != opcode::ERROR && kind != opcode::RESIZED
+        let is_send = entry::IS_SEND.mask();
+        tag & (is_send | entry::OPCODE.place(NOT_A_SEND)) == is_send
     }
 
     #[inline(always)]
@@ -86,7 +87,10 @@ impl<H: Host> CqChip for HermonQueues<H> {
 
     #[inline(always)]
     fn distance(entry: Slot<'_>, tail: u32, _queue: Geometry) -> u32 {
-        entry.get(entry::WQE_COUNTER).wrapping_sub(tail) & entry::WQE_COUNTER.max()
+        entry
+            .get16(entry::WQE_COUNTER)
+            .wrapping_sub(tail as u16)
+            .into()
     }
 
     #[inline(always)]

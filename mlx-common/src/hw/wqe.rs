@@ -23,6 +23,8 @@ pub mod opcode {
     pub const FAST_REGISTER: u32 = 0x19;
     /// Hermon only.
     pub const LOCAL_INVALIDATE: u32 = 0x1b;
+    /// A bit that none of these has, and that the opcodes of errors and of a resize marker have.
+    pub const NOT_A_SEND: u32 = 0x04;
 }
 
 /// One entry of a gather or scatter list.

@@ -81,10 +81,7 @@ pub(super) fn requests<T: Copy>(
         limit: capacity,
         capacity,
     };
-    let consumer = Consumer {
-        end: end(),
-        tail: 0,
-    };
+    let consumer = Consumer(end());
     Ok((producer, consumer))
 }
 
@@ -149,74 +146,71 @@ impl<T: Copy> Vacancy<'_, T> {
 }
 
 /// The end at which requests complete.
-pub(super) struct Consumer<T> {
-    end: End<T>,
-    tail: u32,
-}
+pub(super) struct Consumer<T>(End<T>);
 
 impl<T: Copy> Consumer<T> {
     #[inline(always)]
     pub(super) fn geometry(&self) -> Geometry {
-        self.end.geometry
+        self.0.geometry
     }
 
     /// The running count of the oldest outstanding request.
     #[inline(always)]
     pub(super) fn tail(&self) -> u32 {
-        self.tail
+        self.0.shared.tail.load(Ordering::Relaxed)
     }
 
+    /// Offers up to `limit` requests, oldest first, each with its running count and the number
+    /// before it. It retires those that `accept` takes, up to the first that it refuses, and returns
+    /// how many.
     #[inline(always)]
-    pub(super) fn outstanding(&self) -> u32 {
-        let head = self.end.shared.head.load(Ordering::Acquire);
-        head.wrapping_sub(self.tail)
-    }
-
-    /// Offers each request with its running count, oldest first, and retires it if `accept` says so.
-    /// It stops at the first that is refused.
-    #[inline(always)]
-    pub(super) fn retire_while(&mut self, mut accept: impl FnMut(u32, T) -> bool) {
-        let head = self.end.shared.head.load(Ordering::Acquire);
-        let (records, geometry) = (self.end.records, self.end.geometry);
-        let mut tail = self.tail;
-        while tail != head {
+    pub(super) fn retire(
+        &mut self,
+        limit: usize,
+        mut accept: impl FnMut(u32, usize, T) -> bool,
+    ) -> usize {
+        let (shared, records, geometry) = (&*self.0.shared, self.0.records, self.0.geometry);
+        let mut tail = shared.tail.load(Ordering::Relaxed);
+        let outstanding = shared.head.load(Ordering::Acquire).wrapping_sub(tail);
+        let (limit, mut count) = (limit.min(outstanding as usize), 0);
+        while count < limit {
             // SAFETY: the record lies inside `tail..head`, so it is initialised and ours.
             let record = unsafe { records.add(geometry.wrap(tail) as usize).read() };
-            if !accept(tail, record) {
+            if !accept(tail, count, record) {
                 break;
             }
-            tail = tail.wrapping_add(1);
+            (tail, count) = (tail.wrapping_add(1), count + 1);
         }
-        self.tail = tail;
-        self.end.shared.tail.store(tail, Ordering::Release);
+        shared.tail.store(tail, Ordering::Release);
+        count
     }
 
     /// The request that has `skipped` older ones before it, if that many are outstanding.
     #[inline]
     pub(super) fn peek(&self, skipped: u32) -> Option<T> {
-        // SAFETY: the record lies inside `tail..head`, so it is initialised and ours.
-        (skipped < self.outstanding())
-            .then(|| unsafe { self.end.record(self.tail.wrapping_add(skipped)).read() })
+        let (head, tail) = (self.0.shared.head.load(Ordering::Acquire), self.tail());
+        (skipped < head.wrapping_sub(tail))
+            // SAFETY: the record lies inside `tail..head`, so it is initialised and ours.
+            .then(|| unsafe { self.0.record(tail.wrapping_add(skipped)).read() })
     }
 
     /// Retires the oldest request.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
-        let record = self.peek(0)?;
-        self.tail = self.tail.wrapping_add(1);
-        self.end.shared.tail.store(self.tail, Ordering::Release);
-        Some(record)
+        let mut oldest = None;
+        self.retire(1, |_, _, record| oldest.replace(record).is_none());
+        oldest
     }
 
     /// Gives every outstanding request to `give`, oldest first, and counts from 0 again.
     pub(super) fn restart(&mut self, producer: &mut Producer<T>, mut give: impl FnMut(T)) {
-        assert!(Arc::ptr_eq(&self.end.shared, &producer.end.shared));
+        assert!(Arc::ptr_eq(&self.0.shared, &producer.end.shared));
         while let Some(record) = self.pop() {
             give(record);
         }
-        (self.tail, producer.head, producer.limit) = (0, 0, producer.capacity);
-        self.end.shared.head.store(0, Ordering::Release);
-        self.end.shared.tail.store(0, Ordering::Release);
+        (producer.head, producer.limit) = (0, producer.capacity);
+        self.0.shared.head.store(0, Ordering::Release);
+        self.0.shared.tail.store(0, Ordering::Release);
     }
 }
 
@@ -238,7 +232,7 @@ mod tests {
         }
         assert!(producer.vacancy().is_none());
         assert_eq!((consumer.peek(2), consumer.peek(3)), (Some(2), None));
-        consumer.retire_while(|_, id| id < 2);
+        assert_eq!(consumer.retire(9, |_, _, id| id < 2), 2);
         assert!(!producer.vacancy().unwrap().is_last());
         assert_eq!((consumer.pop(), consumer.pop()), (Some(2), None));
     }
@@ -247,7 +241,7 @@ mod tests {
     fn order_holds_where_the_counts_pass_32_bits() {
         let (mut producer, mut consumer) = ring(4);
         let start = u32::MAX - 5;
-        (producer.head, producer.limit, consumer.tail) = (start, start, start);
+        (producer.head, producer.limit) = (start, start);
         producer.end.shared.head.store(start, Ordering::Relaxed);
         producer.end.shared.tail.store(start, Ordering::Relaxed);
         let (mut posted, mut retired) = (0.., Vec::new());
@@ -255,7 +249,7 @@ mod tests {
             while let Some(vacancy) = producer.vacancy() {
                 vacancy.fill(posted.next().unwrap());
             }
-            consumer.retire_while(|_, id| {
+            consumer.retire(9, |_, _, id| {
                 retired.push(id);
                 true
             });
@@ -271,6 +265,9 @@ mod tests {
         let mut returned = Vec::new();
         consumer.restart(&mut producer, |id| returned.push(id));
         assert_eq!(returned, [8, 9]);
-        assert_eq!((producer.head(), consumer.outstanding()), (0, 0));
+        assert_eq!(
+            (producer.head(), consumer.tail(), consumer.peek(0)),
+            (0, 0, None)
+        );
     }
 }

@@ -34,9 +34,11 @@ pub(super) fn checked(
 
 #[inline(always)]
 pub(super) fn write(slot: Slot<'_>, offset: usize, segment: &Segment) {
-    let first = pair(segment.len, segment.key.get());
-    slot.store64(offset + data::LENGTH.offset(), first);
     slot.store64(offset + data::ADDRESS.offset(), segment.address);
+    slot.store64(
+        offset + data::LENGTH.offset(),
+        pair(segment.len, segment.key.get()),
+    );
 }
 
 /// Ends a list that is shorter than its slot.

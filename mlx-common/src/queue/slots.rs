@@ -11,7 +11,9 @@ use crate::hw::Field;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     mask: u32,
-    log_stride: u32,
+    stride: u32,
+    /// The bits that slots' offsets can have.
+    offsets: u32,
 }
 
 impl Geometry {
@@ -25,7 +27,8 @@ impl Geometry {
         assert!(log_count + log_stride <= 30, "a ring exceeds 1 GiB");
         Self {
             mask: (1 << log_count) - 1,
-            log_stride,
+            stride: 1 << log_stride,
+            offsets: ((1 << log_count) - 1) << log_stride,
         }
     }
 
@@ -38,12 +41,12 @@ impl Geometry {
     /// The distance between two slots, in bytes.
     #[inline]
     pub const fn stride(self) -> usize {
-        1 << self.log_stride
+        self.stride as usize
     }
 
     /// Its length in bytes.
     pub const fn bytes(self) -> usize {
-        (self.count() as usize) << self.log_stride
+        (self.count() * self.stride) as usize
     }
 
     /// The slot on which a running count falls.
@@ -61,13 +64,19 @@ impl Geometry {
     /// The byte offset of the slot on which a running count falls.
     #[inline]
     pub const fn offset(self, index: u32) -> u32 {
-        self.wrap(index) << self.log_stride
+        index.wrapping_mul(self.stride) & self.offsets
+    }
+
+    /// Whether a byte offset, modulo the ring's length, lies in the slot of a running count.
+    #[inline]
+    pub const fn is_at(self, offset: u32, index: u32) -> bool {
+        (offset ^ index.wrapping_mul(self.stride)) & self.offsets == 0
     }
 
     /// How many strides lie before a byte offset.
     #[inline]
     pub const fn index_at(self, offset: u32) -> u32 {
-        offset >> self.log_stride
+        offset >> self.stride.trailing_zeros()
     }
 }
 
@@ -120,21 +129,33 @@ impl<const MIN: usize> Slots<MIN> {
     /// The whole of that slot.
     #[inline]
     pub fn whole(&self, index: u32) -> Slot<'_> {
+        // SAFETY: `new` has checked it.
+        unsafe { core::hint::assert_unchecked(self.geometry.stride() >= MIN) };
         Slot {
             len: self.geometry.stride(),
             ..self.start(index)
         }
     }
 
-    /// For a ring whose stride is `MIN`: its slots from `index` on, at most `limit`, up to its end.
-    #[inline]
-    pub(super) fn run(&self, index: u32, limit: usize) -> Run<'_, MIN> {
+    /// For a ring whose stride is `MIN`: the slot on which a running count falls.
+    #[inline(always)]
+    pub(super) fn packed(&self, index: u32) -> Slot<'_> {
         debug_assert_eq!(self.geometry.stride(), MIN);
-        let first = self.geometry.wrap(index) as usize;
+        Slot {
+            // SAFETY: a wrapped index names a slot of the ring, whose stride is at least `MIN`.
+            at: unsafe { self.base.add(self.geometry.wrap(index) as usize * MIN) },
+            len: MIN,
+            ring: PhantomData,
+        }
+    }
+
+    /// For such a ring: its slots from `index` on, at most `limit`, up to its end.
+    #[inline(always)]
+    pub(super) fn run(&self, index: u32, limit: usize) -> Run<'_, MIN> {
+        let later = self.geometry.wrap(!index) as usize;
         Run {
-            // SAFETY: the ring has `count` slots of at least `MIN` bytes, and `first` is below that.
-            at: unsafe { self.base.add(first * MIN) },
-            count: limit.min((self.geometry.mask as usize - first) + 1),
+            at: self.packed(index).at,
+            count: limit.min(later + 1),
             ring: PhantomData,
         }
     }
@@ -149,23 +170,36 @@ pub(super) struct Run<'a, const STRIDE: usize> {
 }
 
 impl<'a, const STRIDE: usize> Run<'a, STRIDE> {
-    #[inline]
+    /// A run of one.
+    #[inline(always)]
+    pub(super) fn of(slot: Slot<'a>) -> Self {
+        assert!(slot.len >= STRIDE);
+        Self {
+            at: slot.at,
+            count: 1,
+            ring: PhantomData,
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn len(self) -> usize {
         self.count
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(self, index: usize) -> Option<Slot<'a>> {
-        (index < self.count).then(|| Slot {
-            // SAFETY: the slot lies inside the run.
-            at: unsafe { self.at.add(index * STRIDE) },
+        if index >= self.count {
+            return None;
+        }
+        Some(Slot {
+            at: self.skip(index).at,
             len: STRIDE,
             ring: PhantomData,
         })
     }
 
     /// The first `count` of them, or all.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(self, count: usize) -> Self {
         Self {
             count: self.count.min(count),
@@ -173,7 +207,34 @@ impl<'a, const STRIDE: usize> Run<'a, STRIDE> {
         }
     }
 
-    #[inline]
+    /// All but the first `count` of them.
+    #[inline(always)]
+    pub(super) fn skip(self, count: usize) -> Self {
+        let count = self.count.min(count);
+        Self {
+            // SAFETY: that is inside the run, or at its end.
+            at: unsafe { self.at.add(count * STRIDE) },
+            count: self.count - count,
+            ..self
+        }
+    }
+
+    /// The first `N` of them, if there are that many.
+    #[inline(always)]
+    pub(super) fn first<const N: usize>(self) -> Option<[Slot<'a>; N]> {
+        let slot = |index| Slot {
+            // SAFETY: it is called only for slots of the run.
+            at: unsafe { self.at.add(index * STRIDE) },
+            len: STRIDE,
+            ring: PhantomData,
+        };
+        if self.count < N {
+            return None;
+        }
+        Some(core::array::from_fn(slot))
+    }
+
+    #[inline(always)]
     pub(super) fn iter(self) -> impl Iterator<Item = Slot<'a>> {
         (0..self.count).map_while(move |index| self.get(index))
     }
@@ -200,7 +261,7 @@ impl<'a> Slot<'a> {
     #[inline(always)]
     pub(super) fn address<T>(self, offset: usize) -> NonNull<T> {
         let size = size_of::<T>();
-        assert!(offset.is_multiple_of(size) && size <= self.len && offset <= self.len - size);
+        assert!(offset.is_multiple_of(size) && offset.saturating_add(size) <= self.len);
         // SAFETY: the offset lies inside the slot.
         unsafe { self.at.add(offset).cast() }
     }
@@ -215,6 +276,20 @@ impl<'a> Slot<'a> {
     #[inline(always)]
     pub fn load(self, offset: usize) -> u32 {
         u32::from_be(self.word(offset).read())
+    }
+
+    /// Whether a field has `value`. In a loop, only `value` has its bytes swapped, and only once.
+    #[inline(always)]
+    pub fn holds(self, field: Field, value: u32) -> bool {
+        let word: u32 = self.word(field.offset()).read();
+        word & field.mask().to_be() == field.place(value).to_be()
+    }
+
+    /// Reads a field that is the upper half of its word.
+    #[inline(always)]
+    pub fn get16(self, field: Field) -> u16 {
+        assert!(field.mask() == 0xffff << 16);
+        u16::from_be(self.word(field.offset()).read())
     }
 
     /// Reads two words.

@@ -4,12 +4,16 @@ use ibtl_ci::{Completion, Error, Host, Notify, Opcode, Source};
 use ibtl_wire::Qpn;
 use mlx_common::device::QueueBuffer;
 use mlx_common::firmware::Command;
+use mlx_common::hw::wqe::opcode::NOT_A_SEND;
 use mlx_common::hw::{command, syndrome};
 use mlx_common::queue::{CqChip, Failure, Geometry, QueueChip, Slot, pair};
 
 use crate::hw::cq::{self, entry, modify, opcode};
 use crate::hw::doorbell::cq as doorbell;
 use crate::queues::TavorQueues;
+
+/// A bit that the opcodes of errors have, and that those of RC, UC and UD packets lack.
+const NOT_A_PACKET: u32 = 0x80;
 
 /// A context with the fields that describe a ring, which starts its region.
 fn ring_context<H: Host>(ring: &QueueBuffer<H>, geometry: Geometry) -> [u8; cq::SIZE] {
@@ -23,11 +27,6 @@ fn ring_context<H: Host>(ring: &QueueBuffer<H>, geometry: Geometry) -> [u8; cq::
 #[inline(always)]
 pub(crate) fn named_slot(entry: Slot<'_>, queue: Geometry) -> u32 {
     queue.index_at(entry.load(entry::WQE_ADDRESS.offset()))
-}
-
-#[inline(always)]
-fn is_error(tag: u32) -> bool {
-    entry::OPCODE.extract(tag) | 1 == opcode::SEND_ERROR
 }
 
 impl<H: Host> TavorQueues<H> {
@@ -51,17 +50,22 @@ impl<H: Host> CqChip for TavorQueues<H> {
 
     #[inline(always)]
     fn is_sent(tag: u32) -> bool {
-        entry::IS_SEND.extract(tag) && !is_error(tag)
+        let is_send = entry::IS_SEND.mask();
+        tag & (is_send | entry::OPCODE.place(NOT_A_SEND)) == is_send
     }
 
     #[inline(always)]
     fn is_received(tag: u32) -> bool {
-        !entry::IS_SEND.extract(tag) && !is_error(tag)
+        tag & (entry::IS_SEND.mask() | entry::OPCODE.place(NOT_A_PACKET)) == 0
     }
 
     #[inline]
     fn failure(entry: Slot<'_>, tag: u32) -> Option<Failure> {
-        is_error(tag).then(|| Failure {
+        matches!(
+            entry::OPCODE.extract(tag),
+            opcode::SEND_ERROR | opcode::RECEIVE_ERROR
+        )
+        .then(|| Failure {
             is_send: entry::OPCODE.extract(tag) == opcode::SEND_ERROR,
             syndrome: entry.get(entry::SYNDROME),
             vendor: entry.get(entry::VENDOR_SYNDROME),
@@ -70,28 +74,49 @@ impl<H: Host> CqChip for TavorQueues<H> {
 
     #[inline(always)]
     fn received(entry: Slot<'_>, tag: u32, id: u64, qpn: Qpn) -> Completion {
-        let word = entry.load(entry::IMMEDIATE.offset());
-        let (mut kind, mut detail) = (Opcode::Receive, entry::PKEY_INDEX.extract(word));
-        // The packets with immediate data have odd opcodes. QP1 shows one for every receive.
-        let packet = entry::OPCODE.extract(tag) & opcode::RECEIVED_MASK;
-        if packet % 2 == 1 && qpn > Qpn::GSI {
-            detail = word;
-            kind = match packet {
-                ..=opcode::RECEIVED_SEND_ONLY_IMMEDIATE => Opcode::ReceiveWithImmediate,
-                _ => Opcode::ReceiveWriteWithImmediate,
-            };
-        }
         // `Source` wants these two words, with the GRH flag and the path bits moved to the top.
         let words = entry.load64(entry::SOURCE_QPN.offset());
-        let route = words & u64::from(entry::GLOBAL.mask() | entry::PATH_BITS.mask());
-        let source = Source::from_bits(words << 8 >> 8 | route << 40);
-        Completion::received(id, qpn, kind, entry.get(entry::LENGTH), source, detail)
+        let route = (words >> entry::PATH_BITS.mask().trailing_zeros()) as u8;
+        let source = Source::from_bits((words << 8 | u64::from(route)).rotate_right(8));
+        let len = entry.get(entry::LENGTH);
+        // The packets with immediate data have odd opcodes. QP1 shows one for every receive.
+        let packet = entry::OPCODE.extract(tag) & opcode::RECEIVED_MASK;
+        if packet % 2 == 1 {
+            core::hint::cold_path();
+            if qpn > Qpn::GSI {
+                let kind = match packet {
+                    ..=opcode::RECEIVED_SEND_ONLY_IMMEDIATE => Opcode::ReceiveWithImmediate,
+                    _ => Opcode::ReceiveWriteWithImmediate,
+                };
+                return Completion::received(
+                    id,
+                    qpn,
+                    kind,
+                    len,
+                    source,
+                    entry.get(entry::IMMEDIATE),
+                );
+            }
+        }
+        Completion::received(
+            id,
+            qpn,
+            Opcode::Receive,
+            len,
+            source,
+            entry.get16(entry::PKEY_INDEX).into(),
+        )
     }
 
     #[inline(always)]
     fn distance(entry: Slot<'_>, tail: u32, queue: Geometry) -> u32 {
         // Each ring lies at a multiple of its own length, so its offset drops out.
         queue.wrap(named_slot(entry, queue).wrapping_sub(tail))
+    }
+
+    #[inline(always)]
+    fn names(entry: Slot<'_>, tail: u32, queue: Geometry) -> bool {
+        queue.is_at(entry.load(entry::WQE_ADDRESS.offset()), tail)
     }
 
     fn flush_next(entry: Slot<'_>, next: u32, queue: Geometry, has_doorbell: bool) -> bool {

@@ -62,6 +62,12 @@ pub trait CqChip: SrqChip {
     /// How many requests past the running count `tail` the one lies that the entry names.
     fn distance(entry: Slot<'_>, tail: u32, queue: Geometry) -> u32;
 
+    /// Whether that distance is 0.
+    #[inline(always)]
+    fn names(entry: Slot<'_>, tail: u32, queue: Geometry) -> bool {
+        Self::distance(entry, tail, queue) == 0
+    }
+
     /// For an error entry whose own request has been reported: if it also stands for the next, at
     /// the running count `next`, rewrites it as the flush of that one and returns true.
     /// `has_doorbell` says whether that request began a doorbell, as every receive does.
@@ -103,7 +109,7 @@ pub trait CqChip: SrqChip {
 /// Whether the card has written the entry with this tag, on a lap of this parity.
 #[inline(always)]
 pub(super) fn is_written<C: CqChip>(tag: u32, odd_lap: bool) -> bool {
-    OWNER.extract(tag) == (C::COUNTS_LAPS && odd_lap)
+    (tag ^ OWNER.place(C::COUNTS_LAPS && odd_lap)) & OWNER.mask() == 0
 }
 
 #[inline(always)]

@@ -22,8 +22,11 @@ impl Cursor {
     pub(super) fn written<C: CqChip>(&self, chip: &C, limit: usize) -> Run<'_, ENTRY_SIZE> {
         let odd_lap = self.entries.geometry().is_odd_lap(self.index);
         let run = self.entries.run(self.index, limit);
-        let written = |entry: &Slot<'_>| is_written::<C>(tag(*entry), odd_lap);
-        let count = run.iter().take_while(written).count();
+        // One copy of the loops for each parity keeps it out of them.
+        let count = match C::COUNTS_LAPS && odd_lap {
+            true => count_written::<C>(run, true),
+            false => count_written::<C>(run, false),
+        };
         // An entry's body is valid only once its owner bit has been seen.
         chip.host().dma_read_barrier();
         run.take(count)
@@ -132,6 +135,28 @@ pub(super) fn prepare(entries: &Entries) {
     for index in 0..entries.geometry().count() {
         entries.start(index).store(OWNER.offset(), OWNER.mask());
     }
+}
+
+#[inline(always)]
+fn count_written<C: CqChip>(run: Run<'_, ENTRY_SIZE>, odd_lap: bool) -> usize {
+    let mut rest = run;
+    // One test serves four entries: merging their tags keeps any owner bit that is wrong.
+    while let Some([a, b, c, d]) = rest.first() {
+        let merged = match odd_lap {
+            true => tag(a) & tag(b) & tag(c) & tag(d),
+            false => tag(a) | tag(b) | tag(c) | tag(d),
+        };
+        if !is_written::<C>(merged, odd_lap) {
+            break;
+        }
+        rest = rest.skip(4);
+    }
+    while let Some([entry]) = rest.first()
+        && is_written::<C>(tag(entry), odd_lap)
+    {
+        rest = rest.skip(1);
+    }
+    run.len() - rest.len()
 }
 
 fn written_tag<C: CqChip>(entries: &Entries, index: u32) -> Option<u32> {

@@ -3,85 +3,157 @@
 use core::mem::MaybeUninit;
 
 use ibtl_ci::{Completion, CqCounters, Opcode, Status};
+use ibtl_wire::Qpn;
 
-use super::chip::{CqChip, ENTRY_SIZE, Failure, number, tag};
+use super::chip::{CqChip, ENTRY_SIZE, Failure, QPN, number, tag};
 use super::members::{Member, Members};
 use crate::hw::syndrome;
 use crate::queue::requests::Consumer;
 use crate::queue::slots::Run;
 use crate::queue::{Slot, Srq};
 
+type Places = [MaybeUninit<Completion>];
+
 /// Delivers the common entries at the start of `entries`, and returns their count.
 ///
-/// A common entry is a success for the oldest request of a queue pair's own queue. Adjacent ones
-/// for the same queue share a look-up.
+/// A common entry is a success for the oldest request of a queue pair's own queue.
 #[inline(always)]
 pub(super) fn common<C: CqChip>(
     members: &mut Members<Srq<C>>,
     entries: Run<'_, ENTRY_SIZE>,
-    into: &mut [MaybeUninit<Completion>],
+    into: &mut Places,
+) -> usize {
+    let Some(first) = entries.get(0) else {
+        return 0;
+    };
+    let Some(member) = members.get(number(first)) else {
+        return 0;
+    };
+    if let [place] = into {
+        return single::<C>(member, first, place);
+    }
+    match series::<C>(member, entries, into) {
+        done if done == 0 || done == entries.len() => done,
+        done => done + mixture::<C>(members, entries.skip(done), &mut into[done..]),
+    }
+}
+
+/// For entries whose queue pairs vary.
+#[inline(never)]
+fn mixture<C: CqChip>(
+    members: &mut Members<Srq<C>>,
+    entries: Run<'_, ENTRY_SIZE>,
+    into: &mut Places,
 ) -> usize {
     let entries = entries.take(into.len());
     let into = &mut into[..entries.len()];
-    let mut done = 0;
-    while let Some(first) = entries.get(done) {
-        let (before, wanted) = (done, number(first));
-        let Some(member) = members.get(wanted) else {
+    let (mut done, mut previous) = (0, u32::MAX);
+    while let Some(entry) = entries.get(done) {
+        let wanted = number(entry).get();
+        let Some(member) = members.get(Qpn::new(wanted)) else {
             break;
         };
-        let qpn = member.qpn;
-        let mut batch = Batch {
-            entries,
-            into,
-            done: &mut done,
-        };
-        if C::is_received(tag(first)) {
-            batch.take::<C, _>(&mut member.receives, |entry, tag, id| {
-                (number(entry) == wanted && C::is_received(tag))
-                    .then(|| C::received(entry, tag, id, qpn))
-            });
+        // A second entry for one queue pair is likely to begin a series.
+        if wanted == previous {
+            core::hint::cold_path();
+            match series::<C>(member, entries.skip(done), &mut into[done..]) {
+                0 => break,
+                count => done += count,
+            }
+        } else if single::<C>(member, entry, &mut into[done]) == 1 {
+            (done, previous) = (done + 1, wanted);
         } else {
-            batch.take::<C, _>(&mut member.sends, |entry, tag, send| {
-                (number(entry) == wanted && C::is_sent(tag))
-                    .then(|| Completion::sent(send.id, qpn, send.opcode, send.len))
-            });
-        }
-        if done == before {
             break;
         }
     }
     done
 }
 
-/// Entries and as many places for their completions, of which `done` are used.
-struct Batch<'a> {
-    entries: Run<'a, ENTRY_SIZE>,
-    into: &'a mut [MaybeUninit<Completion>],
-    done: &'a mut usize,
+#[inline(always)]
+fn single<C: CqChip>(
+    member: &mut Member<Srq<C>>,
+    entry: Slot<'_>,
+    place: &mut MaybeUninit<Completion>,
+) -> usize {
+    of_member::<C>(member, Run::of(entry), core::slice::from_mut(place), |_| {
+        true
+    })
 }
 
-impl Batch<'_> {
-    /// Goes on while each entry names the oldest of `requests`, and `complete` takes it.
-    #[inline(always)]
-    fn take<C: CqChip, T: Copy>(
-        &mut self,
-        requests: &mut Option<Consumer<T>>,
-        complete: impl Fn(Slot<'_>, u32, T) -> Option<Completion>,
-    ) {
-        let Some(requests) = requests else { return };
-        let queue = requests.geometry();
-        requests.retire_while(|tail, request| {
-            if let Some(entry) = self.entries.get(*self.done)
-                && C::distance(entry, tail, queue) == 0
-                && let Some(completion) = complete(entry, tag(entry), request)
-            {
-                self.into[*self.done].write(completion);
-                *self.done += 1;
-                return true;
-            }
-            false
-        });
+/// For adjacent entries of one queue pair, which share a look-up. It is out of
+/// line so that its loops have the registers to themselves.
+#[inline(never)]
+fn series<C: CqChip>(
+    member: &mut Member<Srq<C>>,
+    entries: Run<'_, ENTRY_SIZE>,
+    into: &mut Places,
+) -> usize {
+    let wanted = member.number();
+    of_member::<C>(member, entries, into, |entry| entry.holds(QPN, wanted))
+}
+
+/// Delivers common entries while they are for one work queue of `member`.
+#[inline(always)]
+fn of_member<C: CqChip>(
+    member: &mut Member<Srq<C>>,
+    entries: Run<'_, ENTRY_SIZE>,
+    into: &mut Places,
+    is_members: impl Fn(Slot<'_>) -> bool,
+) -> usize {
+    let qpn = member.qpn;
+    if entries
+        .get(0)
+        .is_some_and(|first| C::is_received(tag(first)))
+    {
+        of_queue::<C, _>(
+            &mut member.receives,
+            entries,
+            into,
+            #[inline(always)]
+            |entry, id, place| {
+                let tag = tag(entry);
+                is_members(entry) && C::is_received(tag) && {
+                    place.write(C::received(entry, tag, id, qpn));
+                    true
+                }
+            },
+        )
+    } else {
+        of_queue::<C, _>(
+            &mut member.sends,
+            entries,
+            into,
+            #[inline(always)]
+            |entry, send, place| {
+                is_members(entry) && C::is_sent(tag(entry)) && {
+                    place.write(Completion::sent(send.id, qpn, send.opcode, send.len));
+                    true
+                }
+            },
+        )
     }
+}
+
+/// Goes on while each entry names the oldest of `requests`, and `complete` takes it.
+#[inline(always)]
+fn of_queue<C: CqChip, T: Copy>(
+    requests: &mut Option<Consumer<T>>,
+    entries: Run<'_, ENTRY_SIZE>,
+    into: &mut Places,
+    complete: impl Fn(Slot<'_>, T, &mut MaybeUninit<Completion>) -> bool,
+) -> usize {
+    let Some(requests) = requests else { return 0 };
+    let (queue, limit) = (requests.geometry(), entries.len().min(into.len()));
+    requests.retire(
+        limit,
+        #[inline(always)]
+        |tail, done, request| {
+            let (Some(entry), Some(place)) = (entries.get(done), into.get_mut(done)) else {
+                return false;
+            };
+            C::names(entry, tail, queue) && complete(entry, request, place)
+        },
+    )
 }
 
 /// What one look at an entry gave.
@@ -156,7 +228,7 @@ fn receive<C: CqChip>(
         return Some(Step::Last(complete(srq.retire(entry)?)));
     }
     let receives = member.receives.as_mut()?;
-    if C::distance(entry, receives.tail(), receives.geometry()) != 0 {
+    if !C::names(entry, receives.tail(), receives.geometry()) {
         return None;
     }
     let completion = complete(receives.pop()?);

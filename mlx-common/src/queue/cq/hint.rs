@@ -18,12 +18,12 @@ impl Hint {
     /// Call it before the card or the host may change an entry that has been consumed.
     #[inline(always)]
     pub(super) fn point_at<C: CqChip>(&self, entries: &Entries, index: u32) {
-        let next = entries.run(index, 1).get(0);
-        let tag = next.map_or(ptr::null_mut(), |entry| {
-            entry.address::<u32>(OWNER.offset()).as_ptr()
-        });
+        let tag = entries
+            .packed(index)
+            .address::<u32>(OWNER.offset())
+            .as_ptr();
         let odd_lap = C::COUNTS_LAPS && entries.geometry().is_odd_lap(index);
-        self.set(tag.map_addr(|address| address | usize::from(odd_lap)));
+        self.set(tag.wrapping_byte_add(usize::from(odd_lap)));
     }
 
     pub(super) fn withdraw(&self) {

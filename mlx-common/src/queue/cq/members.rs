@@ -37,6 +37,11 @@ impl<S> Member<S> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn number(&self) -> u32 {
+        self.number
+    }
+
     fn vacant() -> Self {
         Self::new(VACANT, Qpn::default())
     }

@@ -78,6 +78,51 @@ impl<P> WorkQueue<P> {
     where
         P: Poster<C>,
     {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match requests {
+                [one] => self.post_one(chip, one),
+                _ => self.post_many(chip, requests),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn post_one<C: QueueChip>(
+        &self,
+        chip: &C,
+        request: &P::Request<'_>,
+    ) -> Result<(), PostError>
+    where
+        P: Poster<C>,
+    {
+        // SAFETY: the contracts are the same.
+        unsafe { self.post_locked(chip, core::slice::from_ref(request)) }
+    }
+
+    #[inline(never)]
+    unsafe fn post_many<C: QueueChip>(
+        &self,
+        chip: &C,
+        requests: &[P::Request<'_>],
+    ) -> Result<(), PostError>
+    where
+        P: Poster<C>,
+    {
+        // SAFETY: the contracts are the same.
+        unsafe { self.post_locked(chip, requests) }
+    }
+
+    /// Serves a batch of common requests itself, and leaves every other case to `post_the_rest`.
+    #[inline(always)]
+    unsafe fn post_locked<C: QueueChip>(
+        &self,
+        chip: &C,
+        requests: &[P::Request<'_>],
+    ) -> Result<(), PostError>
+    where
+        P: Poster<C>,
+    {
         let queue = &mut *self.lock(chip);
         let (first, mut placed) = (queue.poster.head(), 0);
         if queue.closed_in.is_none()
@@ -87,9 +132,13 @@ impl<P> WorkQueue<P> {
             // SAFETY: the caller vouches for the requests.
             && unsafe { queue.poster.place_common(chip, request, true) }
         {
+            placed = 1;
             // SAFETY: as above.
-            let place = |request: &&_| unsafe { queue.poster.place_common(chip, request, false) };
-            placed = 1 + rest.iter().take_while(place).count();
+            while placed <= rest.len()
+                && unsafe { queue.poster.place_common(chip, &requests[placed], false) }
+            {
+                placed += 1;
+            }
             if placed == requests.len() {
                 queue.accepted += placed as u64;
                 // SAFETY: as above.

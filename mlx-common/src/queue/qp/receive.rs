@@ -6,7 +6,7 @@ use super::post::Poster;
 use super::{QpChip, ReceiveRing};
 use crate::hw::wqe::{UNIT, data};
 use crate::queue::requests::Producer;
-use crate::queue::{Slots, scatter};
+use crate::queue::{Slot, Slots, scatter};
 
 pub(super) struct Receiver<C: QpChip> {
     pub requests: Producer<u64>,
@@ -18,19 +18,26 @@ pub(super) struct Receiver<C: QpChip> {
 impl<C: QpChip> Receiver<C> {
     const HEADER: usize = C::ReceiveRing::HEADER;
 
-    /// Hands over the entry at the head, whose scatter list is written up to `end`.
+    /// Takes the next slot, and lets `write` fill in its scatter list and say where that ends.
     #[inline(always)]
-    fn finish(&mut self, chip: &C, id: u64, end: usize, is_first: bool) {
-        let Some(vacancy) = self.requests.vacancy() else {
-            return;
-        };
+    fn place_with(
+        &mut self,
+        chip: &C,
+        id: u64,
+        is_first: bool,
+        write: impl FnOnce(Slot<'_>) -> Result<usize, Error>,
+    ) -> Result<(), Error> {
+        let vacancy = self.requests.vacancy().ok_or(Error::QueueFull)?;
         let index = vacancy.index();
-        if Self::HEADER == 0 && end < self.slots.geometry().stride() {
-            scatter::end(self.slots.whole(index), end);
+        let slot = self.slots.whole(index);
+        let end = write(slot)?;
+        if Self::HEADER == 0 && end < slot.size() {
+            scatter::end(slot, end);
         }
         vacancy.fill(id);
         self.ring
             .place(chip, &self.slots, index, (end / UNIT) as u32, is_first);
+        Ok(())
     }
 }
 
@@ -52,14 +59,20 @@ impl<C: QpChip> Poster<C> for Receiver<C> {
         request: &ReceiveRequest<'_>,
         is_first: bool,
     ) -> bool {
-        let (Some(segment), Some(vacancy)) =
-            (scatter::single(request.segments), self.requests.vacancy())
-        else {
+        let Some(segment) = scatter::single(request.segments) else {
             return false;
         };
-        scatter::write(self.slots.whole(vacancy.index()), Self::HEADER, segment);
-        self.finish(chip, request.id, Self::HEADER + data::SIZE, is_first);
-        true
+        let placed = self.place_with(
+            chip,
+            request.id,
+            is_first,
+            #[inline(always)]
+            |slot| {
+                scatter::write(slot, Self::HEADER, segment);
+                Ok(Self::HEADER + data::SIZE)
+            },
+        );
+        placed.is_ok()
     }
 
     unsafe fn place(
@@ -68,12 +81,10 @@ impl<C: QpChip> Poster<C> for Receiver<C> {
         request: &ReceiveRequest<'_>,
         is_first: bool,
     ) -> Result<(), Error> {
-        let slot = self
-            .slots
-            .whole(self.requests.vacancy().ok_or(Error::QueueFull)?.index());
-        let end = scatter::write_list(slot, Self::HEADER, request.segments, self.max_segments)?;
-        self.finish(chip, request.id, end, is_first);
-        Ok(())
+        let limit = self.max_segments;
+        self.place_with(chip, request.id, is_first, |slot| {
+            scatter::write_list(slot, Self::HEADER, request.segments, limit)
+        })
     }
 
     #[inline(always)]

@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 
 use ibtl_ci::{
-    Error, Opcode, Operation, Payload, QpSizes, QpState, RemoteAddress, SendFlags, SendRequest,
-    Transport,
+    Error, Opcode, Operation, Payload, QpSizes, QpState, RemoteAddress, Segment, SendFlags,
+    SendRequest, Transport,
 };
 
 use super::compose::{Composed, Composer};
@@ -12,8 +12,8 @@ use super::management::Management;
 use super::post::Poster;
 use super::{Control, Draft, QpChip, SendRing};
 use crate::hw::wqe::{BLOCK, UNIT, opcode, remote};
-use crate::queue::requests::Producer;
-use crate::queue::{QueueChip, Slots, pair, scatter};
+use crate::queue::requests::{Producer, Vacancy};
+use crate::queue::{Slots, pair, scatter};
 
 /// What the host remembers of a send, so that it need not believe the card.
 #[derive(Clone, Copy)]
@@ -59,87 +59,87 @@ impl<C: QpChip> Sender<C> {
         })
     }
 
-    /// Writes a send, write or read of one segment on a connection straight into its first block.
-    #[inline(always)]
-    fn write_common(&self, request: &SendRequest<'_>) -> Option<Composed> {
-        let (Payload::Segments(segments), None) = (request.payload, request.destination) else {
-            return None;
-        };
-        let segment = scatter::single(segments)?;
-        let transport = self.composer.transport;
-        if !transport.is_connected() {
-            return None;
-        }
-        let slot = self.slots.start(self.requests.head());
-        let finish = |opcode, reported, immediate, target: Option<RemoteAddress>| {
-            let mut offset = UNIT;
-            if let Some(target) = target {
-                slot.store64(offset + remote::ADDRESS.offset(), target.address);
-                slot.store64(offset + remote::RKEY.offset(), pair(target.key.get(), 0));
-                offset += remote::SIZE;
-            }
-            scatter::write(slot, offset, segment);
-            let control = Control {
-                opcode,
-                units: (offset / UNIT + 1) as u32,
-                flags: request.flags,
-                immediate,
-                ..Control::default()
-            };
-            Some(Composed {
-                control,
-                reported,
-                len: segment.len,
-            })
-        };
-        match request.operation {
-            Operation::Send => finish(opcode::SEND, Opcode::Send, 0, None),
-            Operation::SendWithImmediate(immediate) => {
-                finish(opcode::SEND_IMMEDIATE, Opcode::Send, immediate, None)
-            }
-            Operation::Write(to) => finish(opcode::RDMA_WRITE, Opcode::Write, 0, Some(to)),
-            Operation::WriteWithImmediate(to, immediate) => finish(
-                opcode::RDMA_WRITE_IMMEDIATE,
-                Opcode::Write,
-                immediate,
-                Some(to),
-            ),
-            Operation::Read(from) if transport == Transport::Rc => {
-                finish(opcode::RDMA_READ, Opcode::Read, 0, Some(from))
-            }
-            _ => None,
-        }
-    }
-
-    /// Hands over the entry at the head, all but whose first segment is written.
+    /// Writes an entry of one data segment, after a remote segment if it has a `target`, straight
+    /// into its first block.
     ///
     /// # Safety
     ///
     /// The card may run it.
     #[inline(always)]
-    unsafe fn finish(&mut self, chip: &C, id: u64, composed: Composed, is_first: bool) {
-        let Composed {
-            mut control,
-            reported,
-            len,
-        } = composed;
-        let Some(mut vacancy) = self.requests.vacancy() else {
-            return;
+    unsafe fn place_plain(
+        &mut self,
+        chip: &C,
+        request: &SendRequest<'_>,
+        segment: &Segment,
+        (opcode, reported, immediate): (u32, Opcode, u32),
+        target: Option<RemoteAddress>,
+        is_first: bool,
+    ) -> bool {
+        let Some(vacancy) = self.requests.vacancy() else {
+            return false;
         };
-        if control.flags.contains(SendFlags::UNSIGNALLED) && vacancy.is_last() {
-            control.flags.remove(SendFlags::UNSIGNALLED);
+        let (slot, mut offset) = (self.slots.start(vacancy.index()), UNIT);
+        if let Some(target) = target {
+            slot.store64(offset + remote::ADDRESS.offset(), target.address);
+            slot.store64(offset + remote::RKEY.offset(), pair(target.key.get(), 0));
+            offset += remote::SIZE;
         }
-        let index = vacancy.index();
-        // The record goes first, since the card may complete the entry before any doorbell.
-        vacancy.fill(SendRecord {
-            id,
-            len,
-            opcode: reported,
-            has_doorbell: is_first,
-        });
+        scatter::write(slot, offset, segment);
+        let composed = Composed {
+            control: Control {
+                opcode,
+                units: (offset / UNIT + 1) as u32,
+                flags: request.flags,
+                immediate,
+                ..Control::default()
+            },
+            reported,
+            len: segment.len,
+        };
         // SAFETY: the caller vouches for it.
-        unsafe { self.ring.place(chip, &self.slots, index, control, is_first) };
+        unsafe {
+            finish(
+                chip,
+                &mut self.ring,
+                &self.slots,
+                vacancy,
+                request.id,
+                composed,
+                is_first,
+            )
+        };
+        true
     }
+}
+
+/// Hands over the entry for `vacancy`, all but whose first segment is written.
+///
+/// # Safety
+///
+/// The card may run it.
+#[inline(always)]
+unsafe fn finish<C: QpChip>(
+    chip: &C,
+    ring: &mut C::SendRing,
+    slots: &Slots<BLOCK>,
+    mut vacancy: Vacancy<'_, SendRecord>,
+    id: u64,
+    composed: Composed,
+    is_first: bool,
+) {
+    let (index, mut control) = (vacancy.index(), composed.control);
+    if control.flags.contains(SendFlags::UNSIGNALLED) && vacancy.is_last() {
+        control.flags.remove(SendFlags::UNSIGNALLED);
+    }
+    // The record goes first, since the card may complete the entry before any doorbell.
+    vacancy.fill(SendRecord {
+        id,
+        len: composed.len,
+        opcode: composed.reported,
+        has_doorbell: is_first,
+    });
+    // SAFETY: the caller vouches for it.
+    unsafe { ring.place(chip, slots, index, control, is_first) };
 }
 
 impl<C: QpChip> Poster<C> for Sender<C> {
@@ -155,15 +155,38 @@ impl<C: QpChip> Poster<C> for Sender<C> {
 
     #[inline(always)]
     unsafe fn place_common(&mut self, chip: &C, request: &SendRequest<'_>, is_first: bool) -> bool {
-        if self.requests.vacancy().is_none() {
-            return false;
-        }
-        let Some(composed) = self.write_common(request) else {
+        let transport = self.composer.transport;
+        let (Payload::Segments(segments), None, true) = (
+            request.payload,
+            request.destination,
+            transport.is_connected(),
+        ) else {
             return false;
         };
-        // SAFETY: the entry says what the request does, for which the caller vouches.
-        unsafe { self.finish(chip, request.id, composed, is_first) };
-        true
+        let Some(segment) = scatter::single(segments) else {
+            return false;
+        };
+        if let Operation::Send = request.operation {
+            let kind = (opcode::SEND, Opcode::Send, 0);
+            // SAFETY: the entry says what the request does, for which the caller vouches.
+            return unsafe { self.place_plain(chip, request, segment, kind, None, is_first) };
+        }
+        let (kind, target) = match request.operation {
+            Operation::SendWithImmediate(number) => {
+                ((opcode::SEND_IMMEDIATE, Opcode::Send, number), None)
+            }
+            Operation::Write(to) => ((opcode::RDMA_WRITE, Opcode::Write, 0), Some(to)),
+            Operation::WriteWithImmediate(to, number) => (
+                (opcode::RDMA_WRITE_IMMEDIATE, Opcode::Write, number),
+                Some(to),
+            ),
+            Operation::Read(from) if transport == Transport::Rc => {
+                ((opcode::RDMA_READ, Opcode::Read, 0), Some(from))
+            }
+            _ => return false,
+        };
+        // SAFETY: as above.
+        unsafe { self.place_plain(chip, request, segment, kind, target, is_first) }
     }
 
     unsafe fn place(
@@ -173,11 +196,21 @@ impl<C: QpChip> Poster<C> for Sender<C> {
         is_first: bool,
     ) -> Result<(), Error> {
         let mut draft = Draft::new(&mut self.scratch);
-        let index = self.requests.vacancy().ok_or(Error::QueueFull)?.index();
+        let vacancy = self.requests.vacancy().ok_or(Error::QueueFull)?;
         let composed = self.composer.compose(chip, request, &mut draft)?;
-        draft.copy_to(self.slots.whole(index), QueueChip::host(chip));
+        draft.copy_to(self.slots.whole(vacancy.index()), chip.host());
         // SAFETY: the entry says what the request does, for which the caller vouches.
-        unsafe { self.finish(chip, request.id, composed, is_first) };
+        unsafe {
+            finish(
+                chip,
+                &mut self.ring,
+                &self.slots,
+                vacancy,
+                request.id,
+                composed,
+                is_first,
+            )
+        };
         Ok(())
     }
 
