@@ -39,6 +39,8 @@ mod pd;
 mod qp;
 pub mod raw;
 mod srq;
+#[doc(hidden)]
+pub mod sync;
 mod work;
 
 pub use address::AddressHandle;
@@ -46,8 +48,6 @@ pub use cq::{Cq, CqControl};
 pub use framework::{Client, ClientRegistration, Framework, Timer};
 pub use handle::Refused;
 pub use hca::Hca;
-#[doc(hidden)]
-pub use ibtl_ci::sync;
 pub use ibtl_ci::{
     Access, AckTimeout, AdapterCounters, AdapterInfo, AddressVector, AlternatePath, CqCounters,
     CqEvent, Error, Features, GlobalRoute, MadSender, Migration, Modify, Notify, Opcode, PortEvent,

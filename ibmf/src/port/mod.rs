@@ -164,6 +164,11 @@ impl Port {
         Ok(address.global(route))
     }
 
+    /// The place of a partition in its table: of that very key, or else of its other membership.
+    pub fn pkey_index(&self, pkey: ibtl_wire::PKey) -> Result<u16, Error> {
+        crate::address::pkey_index(&self.hca().pkeys(self.number())?, pkey)
+    }
+
     pub(crate) fn site(&self) -> &Arc<Site> {
         &self.0.site
     }

@@ -130,7 +130,7 @@ impl Hca {
     fn deliver(&self, delivery: Delivery) {
         match delivery {
             Delivery::Cq(cq) => cq.deliver(self.scheduler()),
-            Delivery::Qp(qp) => qp.mailbox.deliver(self.scheduler()),
+            Delivery::Qp(qp) => qp.deliver(self.scheduler()),
             Delivery::Srq(mailbox) => mailbox.deliver(self.scheduler()),
             Delivery::Port(port) => self.deliver_port_events(port),
             Delivery::Failure(error) => {

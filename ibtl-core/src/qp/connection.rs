@@ -1,10 +1,12 @@
 //! The life cycle that a connection manager drives.
 
-use ibtl_ci::Error;
+use alloc::sync::Arc;
+
+use ibtl_ci::{Error, QpEvent};
 
 use self::ConnectionState::{Closed, Closing, Idle, Open, Opening};
-use super::QpControl;
 use super::release::QpNumber;
+use super::{QpControl, QpEvents};
 use crate::Refused;
 use crate::handle::{CardObject, Shared, debug_by_getters};
 
@@ -42,7 +44,7 @@ impl ConnectionState {
 /// The queue pair itself may be freed meanwhile. Dropping this aborts a connection that is opening,
 /// and closes any other at once.
 #[must_use = "dropping it ends the connection"]
-pub struct Connection(Shared<QpNumber>);
+pub struct Connection(Shared<QpNumber>, Arc<QpEvents>);
 
 impl QpControl {
     /// Where it stands with its connection manager.
@@ -57,7 +59,10 @@ impl QpControl {
             .require_transport("a connection", self.transport().is_connected())?;
         self.hca().check_alive()?;
         self.0.number.step("begin a connection", &[Idle], Opening)?;
-        Ok(Connection(self.0.number.clone()))
+        Ok(Connection(
+            self.0.number.clone(),
+            Arc::clone(&self.0.events),
+        ))
     }
 
     /// Makes a closed queue pair idle, for another connection.
@@ -73,6 +78,13 @@ impl Connection {
     /// Where it stands.
     pub fn state(&self) -> ConnectionState {
         self.0.connection_state()
+    }
+
+    /// Sets what deferred work calls with the queue pair's events, ahead of its user's handler.
+    pub fn set_event_handler(&self, handler: impl Fn(QpEvent) + Send + Sync + 'static) {
+        self.1
+            .manager
+            .set_handler(self.0.hca().scheduler(), Some(Arc::new(handler)));
     }
 
     /// Gives up on opening.
@@ -116,6 +128,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        self.1.manager.set_handler(self.0.hca().scheduler(), None);
         let mut state = self.0.connection.lock(self.0.hca().scheduler());
         *state = if *state == Opening { Idle } else { Closed };
     }

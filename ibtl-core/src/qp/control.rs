@@ -165,6 +165,11 @@ impl QpControl {
         self.0.transport
     }
 
+    /// Whether it receives from a shared receive queue.
+    pub fn has_srq(&self) -> bool {
+        self.0.queues.srq.is_some()
+    }
+
     /// Its protection domain.
     #[inline]
     pub fn pd(&self) -> &Pd {

@@ -17,6 +17,7 @@
 //! ```
 
 mod administration;
+pub mod communication;
 mod header;
 mod layout;
 mod node;

@@ -13,6 +13,8 @@ fields!(ClassPortInfo {
     base_version, set_base_version: u8 = 0, 8;
     /// The highest class version that it serves.
     class_version, set_class_version: u8 = 8, 8;
+    /// What it can do, in bits that each class defines.
+    capabilities, set_capabilities: u16 = 16, 16;
     /// Whether it has all of [`PortCountersExtended`].
     has_extended_counters, set_extended_counters: bool = 22, 1;
     /// Whether port 255 selects the sum of all ports.
