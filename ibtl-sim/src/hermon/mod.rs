@@ -21,6 +21,8 @@ mod receive;
 mod registers;
 mod send;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -222,7 +222,7 @@ impl<S: Silicon> Adapter for Hca<S> {
 
     fn misuse(&mut self, qpn: Qpn, what: &'static str) {
         let detail = format_args!("QP {qpn}: {what}");
-        self.memory.board.report(Rule::WqeFormat, detail);
+        self.memory.board.report(Rule::Datagram, detail);
     }
 
     fn host_is_big_endian(&self) -> bool {

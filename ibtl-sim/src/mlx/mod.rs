@@ -26,6 +26,8 @@ pub(crate) mod multicast;
 pub(crate) mod port;
 pub(crate) mod qp;
 pub(crate) mod region;
+#[cfg(test)]
+pub(crate) mod rig;
 pub(crate) mod ring;
 pub(crate) mod rule;
 pub(crate) mod segment;

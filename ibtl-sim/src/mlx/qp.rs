@@ -24,8 +24,6 @@ pub(crate) struct Qp<S: Silicon> {
     pub queues: S::WorkQueues,
     /// The port of its primary path, as the latest command left it.
     pub port: u8,
-    /// Whether it has been brought to RTS, so that sends may be posted.
-    pub may_send: bool,
     pub(super) send_cq: u32,
     pub(super) receive_cq: u32,
     /// Whether it has lost a completion to an overrun.
@@ -50,7 +48,7 @@ impl<S: Silicon> MlxCard<S> {
     pub(super) fn modify_qp(&mut self, command: &Command, transition: Transition) -> Outcome {
         let qpn = self.qp_number(command)?;
         let current = self.engine.query(qpn);
-        let state = current.map_or(QpState::Reset, |(state, _)| state);
+        let state = self.qp_state(qpn);
         let done = match (current, transition) {
             (None, Transition::ResetToInit) => {
                 let attributes = self.hca.take_qp(qpn, command)?;
@@ -78,7 +76,6 @@ impl<S: Silicon> MlxCard<S> {
         }
         if let Some((qp, (_, now))) = self.hca.qps.get_mut(qpn.get()).zip(self.engine.query(qpn)) {
             qp.port = now.path.port;
-            qp.may_send |= transition == Transition::RtrToRts;
         }
         Ok(Reply::Nothing)
     }
@@ -150,7 +147,6 @@ impl<S: Silicon> Hca<S> {
             srq: context.srq,
             queues,
             port: attributes.path.port,
-            may_send: false,
             send_cq: context.send_cq,
             receive_cq: context.receive_cq,
             is_cut_off: false,

@@ -68,10 +68,6 @@ impl<T> Table<T> {
         self.entries.get_mut(&self.index(number))
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.entries.values_mut()
-    }
-
     /// The index of `number`, if a driver may use it at all.
     pub fn usable(&self, board: &mut Board, number: u32) -> Result<u32, Status> {
         let (kind, index) = (self.kind, self.index(number));
