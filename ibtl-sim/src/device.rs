@@ -176,6 +176,14 @@ pub(crate) trait Device: Send {
     /// When [`step`](Self::step) next has work. Packets that wait for a link need no deadline.
     fn next_deadline(&self) -> Option<Duration>;
 
+    /// Whether a store to its host's memory, with no register write, could give it work.
+    fn watches_memory(&self) -> bool {
+        false
+    }
+
+    /// Asks a device that watches memory to look once more, at about `time`.
+    fn look_again(&mut self, _time: Duration) {}
+
     /// Stands in for a subnet manager: from now on, and across resets, `port` has this LID and
     /// becomes Active whenever it would be in Init. A switch gets one call, for port 0, which
     /// covers all its ports.

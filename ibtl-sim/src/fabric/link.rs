@@ -182,10 +182,25 @@ impl Fabric {
         inbound.insert(place, flight);
     }
 
+    /// Notes that hosts may have stored to their memory. Those who watch it look after `delay`,
+    /// and are then idle again.
+    pub(super) fn look_again(&mut self, delay: Duration) {
+        for index in std::mem::take(&mut self.watchers) {
+            self.members[index]
+                .model
+                .device()
+                .look_again(self.now + delay);
+            self.plan(index);
+        }
+    }
+
     fn plan(&mut self, index: usize) {
         let now = self.now;
         let Member { model, ports } = &mut self.members[index];
         let device = model.device();
+        if device.watches_memory() {
+            self.watchers.insert(index);
+        }
         let deadline = device.next_deadline();
         let own = deadline.map(|time| if time > now { time } else { now + BUSY_STEP });
         let links = (1..=u8::MAX).zip(ports).flat_map(|(number, port)| {

@@ -12,6 +12,7 @@ mod slot;
 mod tests;
 mod waiters;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -114,6 +115,8 @@ pub struct Fabric {
     now: Duration,
     members: Vec<Member>,
     schedule: Schedule,
+    /// The devices that watch their hosts' memory.
+    watchers: BTreeSet<usize>,
     seeds: Random,
     faults: Faults,
     /// Apart from `seeds`, so that adding a card does not change which packets are lost.
@@ -133,6 +136,7 @@ impl Fabric {
             now: Duration::ZERO,
             members: Vec::new(),
             schedule: Schedule::default(),
+            watchers: BTreeSet::new(),
             fate: seeds.fork(),
             seeds,
             faults: Faults::default(),

@@ -23,6 +23,8 @@ const POSTED_WRITES: usize = 1 << 16;
 const CATCH_UP_STEPS: usize = 64;
 /// How long the clock's thread stands back for another that wants the lock.
 const GIVE_WAY: Duration = Duration::from_micros(50);
+/// On the wall clock hosts run all the time, so a device that watches their memory looks this often.
+const LOOK_PERIOD: Duration = Duration::from_millis(10);
 /// On virtual time, how long a wait that no device can end gives other threads to end it.
 const DEADLOCK: Duration = Duration::from_secs(10);
 
@@ -140,7 +142,7 @@ impl SharedFabric {
 
     /// Does what is due, then sleeps until more is. False once the wall clock no longer rules.
     fn tick(&self) -> bool {
-        drop(self.lock());
+        self.lock().look_again(LOOK_PERIOD);
         self.deliver_interrupts();
         if self.0.contenders.load(Relaxed) > 0 {
             thread::sleep(GIVE_WAY);
@@ -210,6 +212,7 @@ impl SharedFabric {
     /// Steps the devices and takes their interrupts until `is_done`. False if nothing more
     /// happens by `deadline`; the clock then stands at the last thing that did.
     pub(crate) fn run_until(&self, deadline: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+        self.lock().look_again(Duration::ZERO);
         while !is_done() {
             if !self.deliver_interrupts() && !self.lock().step(deadline) {
                 return is_done();

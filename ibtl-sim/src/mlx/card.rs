@@ -232,10 +232,18 @@ impl<S: Silicon> Device for MlxCard<S> {
         let traffic = [
             self.engine.next_deadline(),
             self.hca.cqs.next_deadline(),
-            self.hca.watch.next_deadline(),
+            self.hca.watch.next,
         ];
         let traffic = traffic.into_iter().filter(|_| self.is_running());
         traffic.chain([self.hcr.next_deadline()]).flatten().min()
+    }
+
+    fn watches_memory(&self) -> bool {
+        !self.hca.watch.qps.is_empty()
+    }
+
+    fn look_again(&mut self, time: Duration) {
+        self.hca.watch.plan(time);
     }
 
     fn preset_port(&mut self, _: Duration, port: u8, lid: Lid) {

@@ -199,8 +199,7 @@ impl<S: Silicon> Adapter for Hca<S> {
         };
         let entries = S::WorkQueues::flush(qp, &mut self.memory, queue, taken, first);
         if queue == Queue::Receive && qp.srq.is_none() && !S::HAS_RECEIVE_DOORBELL {
-            self.watch
-                .note(qpn, self.memory.board.now, !entries.is_empty());
+            self.watch.qps.insert(qpn);
         }
         for entry in entries {
             self.complete(qpn, queue, entry, true);
@@ -254,41 +253,25 @@ impl<S: Silicon> Adapter for Hca<S> {
     }
 }
 
-/// The QPs in ERROR whose receives are posted with no doorbell. The firmware looks at them from
-/// time to time, less often the longer it finds nothing to flush.
+/// The QPs in ERROR whose receives are posted with no doorbell, and when to look for those next.
 #[derive(Default)]
 pub(super) struct FlushWatch {
-    qps: BTreeSet<Qpn>,
-    pause: Duration,
-    next: Duration,
+    pub qps: BTreeSet<Qpn>,
+    pub next: Option<Duration>,
 }
 
 impl FlushWatch {
-    const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
-    const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+    /// A look comes later the more QPs it covers, which bounds its share of the model's work.
+    const TIME_PER_QP: Duration = Duration::from_micros(1);
 
-    fn note(&mut self, qpn: Qpn, now: Duration, found_work: bool) {
-        if self.qps.insert(qpn) || found_work {
-            self.pause = Self::SHORTEST_PAUSE;
-            self.next = now + self.pause;
-        }
-    }
-
-    pub fn forget(&mut self, qpn: Qpn) {
-        self.qps.remove(&qpn);
+    pub fn plan(&mut self, time: Duration) {
+        let time = time + Self::TIME_PER_QP * self.qps.len() as u32;
+        self.next = Some(self.next.map_or(time, |next| next.min(time)));
     }
 
     /// The QPs to look at now.
     pub fn take_due(&mut self, now: Duration) -> Vec<Qpn> {
-        if self.next_deadline().is_none_or(|next| now < next) {
-            return Vec::new();
-        }
-        self.pause = (self.pause * 2).min(Self::LONGEST_PAUSE);
-        self.next = now + self.pause;
-        self.qps.iter().copied().collect()
-    }
-
-    pub fn next_deadline(&self) -> Option<Duration> {
-        (!self.qps.is_empty()).then_some(self.next)
+        let due = self.next.take_if(|next| *next <= now);
+        due.iter().flat_map(|_| &self.qps).copied().collect()
     }
 }

@@ -137,6 +137,7 @@ impl<S: Silicon> Rig<S> {
     /// Lets the card work. Packets that leave it are lost.
     pub fn wait(&mut self, micros: u64) {
         let end = self.now + Duration::from_micros(micros);
+        self.card.look_again(self.now);
         loop {
             self.card.step(self.now);
             self.card.transmit(self.now, 1);

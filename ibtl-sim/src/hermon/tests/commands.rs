@@ -71,7 +71,7 @@ fn a_driver_that_checks_only_the_go_bit_reads_noise() {
 fn commands_that_end_by_events_end_out_of_order() {
     let mut bench = Bench::open(1);
     for token in 0..8 {
-        let mut words = bench.words(Opcode::Nop, 0, 0, 0);
+        let mut words = bench.words(Opcode::SyncTpt, 0, 0, 0);
         hcr::EVENT.set(&mut words, true);
         hcr::TOKEN.set(&mut words, token);
         bench.post(&words);
@@ -79,7 +79,7 @@ fn commands_that_end_by_events_end_out_of_order() {
     }
     bench.wait(30);
     let mut tokens: Vec<_> = std::iter::from_fn(|| Some(bench.next_event()?.1)).collect();
-    assert!(!tokens.is_sorted(), "{tokens:?}");
+    assert!(!tokens.is_sorted());
     tokens.sort();
     assert_eq!(tokens, [0, 1, 2, 3, 4, 5, 6, 7]);
 }

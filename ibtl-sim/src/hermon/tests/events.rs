@@ -207,11 +207,12 @@ fn an_srq_follows_its_links_and_warns_once_below_its_limit() {
             &[header, data_segment(KEY, START, 8)].concat(),
         );
     }
-    bench.write(bench.records, &3u32.to_be_bytes());
+    let record = bench.allocate(1);
+    bench.write(record, &3u32.to_be_bytes());
     let mut context: [u8; srq::SIZE] =
         filled(&[(srq::LOG_SIZE, 2), (srq::LOG_STRIDE, 1), (srq::PD, PD)]);
     srq::MTT_OFFSET.set(&mut context, bench.translate(&[page]));
-    srq::RECORD.set(&mut context, bench.records);
+    srq::RECORD.set(&mut context, record);
     bench.give(Opcode::Sw2HwSrq, SRQ, &context).unwrap();
     bench.run(Opcode::ArmSrq, 0, 2, SRQ).unwrap();
     bench.order(Opcode::ToRstQp, QP).unwrap();

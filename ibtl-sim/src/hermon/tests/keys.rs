@@ -1,7 +1,7 @@
 //! Regions, windows, fast registration and invalidation.
 
 use hermon_driver::hw::wqe::{fast_register as fast, local_invalidate};
-use mlx_common::hw::syndrome::{LOCAL_PROTECTION, LOCAL_QP_OPERATION, FLUSHED, WINDOW_BIND};
+use mlx_common::hw::syndrome::{FLUSHED, LOCAL_PROTECTION, LOCAL_QP_OPERATION, WINDOW_BIND};
 use mlx_common::hw::wqe::bind;
 
 use super::*;
@@ -16,7 +16,10 @@ impl Bench {
         if failure != 0 {
             // The QP is its own responder, so it fails before it can hear the refusal.
             assert_eq!(failure, FLUSHED);
-            assert_eq!(self.next_event(), Some((eqe::EventType::QpAccessViolation, QP)));
+            assert_eq!(
+                self.next_event(),
+                Some((eqe::EventType::QpAccessViolation, QP))
+            );
             self.reconnect();
         }
         failure == 0

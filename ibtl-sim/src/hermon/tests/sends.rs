@@ -144,7 +144,8 @@ fn a_receive_posted_long_after_an_error_is_flushed_with_no_doorbell() {
     bench.order(Opcode::ToErrQp, QP).unwrap();
     bench.wait(1_000_000);
     bench.write(bench.records, &2u32.to_be_bytes());
-    bench.wait(50_000);
+    assert_eq!(bench.card.next_deadline(), None);
+    bench.wait(10);
     let fields = [
         cq::entry::WQE_COUNTER,
         cq::entry::OPCODE,
