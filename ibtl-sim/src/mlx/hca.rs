@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ibtl_wire::packet::Headers;
-use ibtl_wire::{Gid, PKey, Qpn, RKey};
+use ibtl_wire::{Gid, PKey, Qpn, RKey, ServiceLevel};
 use mlx_common::hw::eqe::EventType;
 
 use super::cq::CompletionQueues;
@@ -238,6 +238,14 @@ impl<S: Silicon> Adapter for Hca<S> {
 
     fn gid(&self, port: u8, index: u8) -> Option<Gid> {
         self.ports.gid(port, index)
+    }
+
+    fn has_gid(&self, port: u8, gid: Gid) -> bool {
+        self.ports.has_gid(port, gid)
+    }
+
+    fn lane(&self, port: u8, level: ServiceLevel) -> Option<u8> {
+        self.ports.lane(port, level)
     }
 
     fn count_violation(&mut self, port: u8, violation: Violation, _: &Headers) {

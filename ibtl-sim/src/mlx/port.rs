@@ -185,6 +185,16 @@ impl Ports {
     pub fn gid(&self, port: u8, index: u8) -> Option<Gid> {
         self.agent.port(port)?.gid(index.into())
     }
+
+    pub fn has_gid(&self, port: u8, gid: Gid) -> bool {
+        self.agent
+            .port(port)
+            .is_some_and(|port| port.gid_index(gid).is_some())
+    }
+
+    pub fn lane(&self, port: u8, level: ServiceLevel) -> Option<u8> {
+        self.agent.port(port)?.virtual_lane(level)
+    }
 }
 
 fn trap_packet(trap: &Mad) -> Vec<u8> {

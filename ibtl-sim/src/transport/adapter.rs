@@ -1,7 +1,7 @@
 //! What the engine needs from the chip around it.
 
 use ibtl_wire::packet::Headers;
-use ibtl_wire::{Gid, Lid, PKey, PortState, Qpn, RKey};
+use ibtl_wire::{Gid, Lid, PKey, PortState, Qpn, RKey, ServiceLevel};
 
 use super::{
     Failure, ReceiveCompletion, ReceiveRequest, RequestId, Segment, SendCompletion, SendRequest,
@@ -128,8 +128,14 @@ pub(crate) trait Adapter {
     /// An entry of a port's partition table, or `None` past its end.
     fn pkey(&self, port: u8, index: u16) -> Option<PKey>;
 
-    /// An entry of a port's GID table, or `None` past its end.
+    /// An entry of a port's GID table, or `None` if it is empty or past the end.
     fn gid(&self, port: u8, index: u8) -> Option<Gid>;
+
+    /// Whether packets for `gid` are for this port.
+    fn has_gid(&self, port: u8, gid: Gid) -> bool;
+
+    /// The lane on which a port sends a service level, or `None` if it discards it.
+    fn lane(&self, port: u8, level: ServiceLevel) -> Option<u8>;
 
     /// Counts a dropped packet against a port.
     fn count_violation(&mut self, port: u8, violation: Violation, packet: &Headers);

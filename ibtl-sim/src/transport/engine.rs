@@ -265,7 +265,9 @@ impl Engine {
         {
             self.deliver(port, &packet, Some(sender), adapter);
         }
-        !stays && status.sends(&lrh)
+        let has_lane =
+            route::is_management(&lrh) || adapter.lane(port, lrh.service_level).is_some();
+        !stays && has_lane && status.sends(&lrh)
     }
 
     fn deliver(

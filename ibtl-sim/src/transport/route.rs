@@ -1,7 +1,7 @@
 //! Addressing: the headers of outgoing packets, and which incoming ones a port or a connection takes.
 
 use ibtl_wire::packet::{Bth, Grh, Headers, ICRC_LEN, Lrh, Opcode, VCRC_LEN, seal};
-use ibtl_wire::{Gid, Lid, PKey, PortState, Psn, Qpn};
+use ibtl_wire::{Lid, PKey, PortState, Psn, Qpn};
 
 use super::qp::Context;
 use super::{
@@ -68,14 +68,9 @@ pub(super) fn is_for_port(
     if is_for_smi {
         return lrh.destination == Lid::PERMISSIVE || status.owns(lrh.destination);
     }
-    let has_gid = |wanted: Gid| {
-        (0..=u8::MAX)
-            .map_while(|index| adapter.gid(port, index))
-            .any(|gid| gid == wanted || Gid::new(Gid::DEFAULT_PREFIX, gid.guid()) == wanted)
-    };
     status.owns(lrh.destination)
         && lrh.source != Lid::PERMISSIVE
-        && grh.is_none_or(|grh| has_gid(grh.destination))
+        && grh.is_none_or(|grh| adapter.has_gid(port, grh.destination))
 }
 
 /// The part of a message that one packet carries.
@@ -98,7 +93,8 @@ impl Context<'_> {
         let path = &self.attributes.path;
         let port = self.adapter.port(path.port);
         let source = port.map_or(Lid::default(), |port| port.source(address.path_bits));
-        let lrh = Lrh::new(address.destination, source, address.service_level);
+        let mut lrh = Lrh::new(address.destination, source, address.service_level);
+        lrh.virtual_lane = self.adapter.lane(path.port, lrh.service_level).unwrap_or(0);
         let mut headers = Headers::new(lrh, Bth::new(opcode, self.pkey(path), qpn, psn));
         headers.bth.migrated = self.attributes.migration == Migration::Migrated;
         headers.grh = address.global.map(|route| Grh {

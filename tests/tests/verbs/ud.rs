@@ -1,5 +1,6 @@
 //! Unreliable datagrams.
 
+use ibtl_wire::mad::{GuidInfo, Mad, SlToVlTable};
 use ibtl_wire::packet::Grh;
 
 use crate::rig::*;
@@ -190,6 +191,45 @@ fn a_datagram_is_heard_only_within_its_partition(rig: &Rig) {
     }
     assert_eq!(b.wait_for(1)[0].source().unwrap().qpn(), insider.qp.qpn());
     assert_eq!(b.hca.query_port(1).unwrap().pkey_violations, 1);
+}
+
+#[apply(on_all_pairings)]
+fn a_gid_behind_an_empty_entry_of_the_table_sends_and_receives(rig: &Rig) {
+    let [source, destination] = [(&rig.a, 0xa), (&rig.b, 0xb)].map(|(node, alias)| {
+        let guids: GuidInfo = [node.gid().guid().get(), 0, alias]
+            .map(Guid::new)
+            .into_iter()
+            .collect();
+        node.manage(Mad::set(0, &guids));
+        Gid::new(Gid::DEFAULT_PREFIX, Guid::new(alias))
+    });
+    let (a, b, mut route) = (rig.a.ud(), rig.b.ud(), GlobalRoute::new(destination));
+    route.source_index = 2;
+    b.offer(Grh::LEN);
+    a.succeed(
+        a.send(&[])
+            .to(&a.address(b.path().global(route)), b.qp.qpn(), QKEY),
+    );
+    let grh = Grh::from_bytes(b.take().first_chunk().unwrap());
+    assert_eq!((grh.source, grh.destination), (source, destination));
+}
+
+#[apply(on_each_chip)]
+fn the_ports_table_gives_a_service_level_its_lane_or_discards_it(rig: &Rig) {
+    rig.a
+        .manage(Mad::set(0, &SlToVlTable::from_iter([0, 3, 15])));
+    let (a, b, wire) = (rig.a.ud(), rig.b.ud(), rig.watch());
+    for level in [2, 1, 0] {
+        let address = a.address(b.path().service_level(ServiceLevel::new(level)));
+        a.succeed(a.send(&[]).to(&address, b.qp.qpn(), QKEY));
+    }
+    a.settle();
+    assert!(
+        wire.packets()
+            .iter()
+            .map(|packet| packet.lrh.virtual_lane)
+            .eq([3, 0])
+    );
 }
 
 #[apply(on_each_chip)]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ibtl_wire::packet::Headers;
-use ibtl_wire::{Gid, Guid, Lid, PKey, PortState, Qpn, RKey};
+use ibtl_wire::{Gid, Guid, Lid, PKey, PortState, Qpn, RKey, ServiceLevel};
 
 use crate::random::Random;
 use crate::transport::*;
@@ -159,6 +159,14 @@ impl Adapter for Chip {
 
     fn gid(&self, port: u8, index: u8) -> Option<Gid> {
         (index == 0).then(|| Gid::new(Gid::DEFAULT_PREFIX, Guid::new(self.lid(port).get().into())))
+    }
+
+    fn has_gid(&self, port: u8, gid: Gid) -> bool {
+        self.gid(port, 0) == Some(gid)
+    }
+
+    fn lane(&self, _: u8, _: ServiceLevel) -> Option<u8> {
+        Some(0)
     }
 
     fn count_violation(&mut self, _: u8, violation: Violation, _: &Headers) {
