@@ -38,8 +38,6 @@ pub struct Limits {
     pub max_receive_wqe_size: usize,
     /// A bit for each of the chip's rate codes that the firmware takes.
     pub static_rates: u16,
-    /// Every QP's number is below this power of two.
-    pub qp_table_size: u32,
     /// The event queue, which serves every CQ.
     pub eqn: u32,
     /// The protection domain of the driver's own memory.
@@ -98,7 +96,6 @@ impl<H: Host> Device<H> {
             key_table_size: plan.keys.size(),
             first_special_qp: plan.first_special_qp,
             limits: Limits {
-                qp_table_size: plan.qps.size(),
                 driver_pd: plan.driver_pd(),
                 ..limits
             },
