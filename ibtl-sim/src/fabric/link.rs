@@ -135,6 +135,17 @@ impl Fabric {
         }
     }
 
+    /// Puts a packet, from LRH to VCRC, on the link out of `from`, if that is up. It is not counted,
+    /// recorded or harmed. With [`set_filter`](Self::set_filter), a test can so repeat or hold back
+    /// one packet of its choice.
+    pub fn inject(&mut self, from: PortId, packet: Vec<u8>) {
+        let port = self.port(from);
+        if let Some(to) = port.peer.filter(|_| port.up) {
+            let (arrival, packet) = (self.now + LATENCY, Some(packet));
+            self.launch(to, Flight { arrival, packet });
+        }
+    }
+
     fn transmit(&mut self, from: PortId) {
         let port = self.port(from);
         let Some(to) = port.peer else { return };

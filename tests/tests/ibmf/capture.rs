@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
+use ibmf::mad::communication::{ConnectPath, ConnectReply, ConnectRequest, ReadyToUse};
 use ibmf::mad::{Attribute, Class, Mad, PathRecord, Selector, SmInfo};
 use ibtl_sim::CaptureReader;
 use ibtl_wire::Mtu;
@@ -90,4 +91,63 @@ fn each_path_record_datagram_is_written_back_byte_for_byte() {
         (path.is_reversible(), path.rate(), path.lifetime()),
         (true, 3, 0x12)
     );
+}
+
+fn written_back(read: &ConnectPath) -> ConnectPath {
+    let mut path = ConnectPath::default();
+    copy!(read to path: local_lid set_local_lid, remote_lid set_remote_lid, local_gid set_local_gid,
+        remote_gid set_remote_gid, flow_label set_flow_label, rate set_rate,
+        traffic_class set_traffic_class, hop_limit set_hop_limit, service_level set_service_level,
+        is_subnet_local set_subnet_local, ack_timeout set_ack_timeout);
+    path
+}
+
+#[test]
+#[ignore = "needs the real capture"]
+fn each_connection_datagram_is_written_back_byte_for_byte() {
+    let all = captured(Class::COMMUNICATION);
+    let count = |id| all.iter().filter(|mad| mad.attribute_id() == id).count();
+    assert_eq!(
+        (
+            [ConnectRequest::ID, ConnectReply::ID, ReadyToUse::ID].map(count),
+            all.len()
+        ),
+        ([3; 3], 9)
+    );
+    for real in &all {
+        let mut mad = common_header(real);
+        match real.attribute_id() {
+            ConnectRequest::ID => {
+                let (read, mut new) = (
+                    real.attribute::<ConnectRequest>(),
+                    ConnectRequest::default(),
+                );
+                copy!(read to new: local_id set_local_id, service_id set_service_id, guid set_guid,
+                    qpn set_qpn, responder_depth set_responder_depth,
+                    initiator_depth set_initiator_depth, remote_timeout set_remote_timeout,
+                    transport set_transport, has_flow_control set_flow_control, psn set_psn,
+                    local_timeout set_local_timeout, retry_count set_retry_count, pkey set_pkey,
+                    mtu set_mtu, rnr_retry set_rnr_retry, max_retries set_max_retries,
+                    has_srq set_srq, private_data set_private_data);
+                mad.set_attribute(new.set_primary(written_back(&read.primary())));
+            }
+            ConnectReply::ID => {
+                let (read, mut new) = (real.attribute::<ConnectReply>(), ConnectReply::default());
+                copy!(read to new: local_id set_local_id, remote_id set_remote_id, qpn set_qpn,
+                    psn set_psn, responder_depth set_responder_depth,
+                    initiator_depth set_initiator_depth, ack_delay set_ack_delay,
+                    failover set_failover, has_flow_control set_flow_control,
+                    rnr_retry set_rnr_retry, has_srq set_srq, guid set_guid,
+                    private_data set_private_data);
+                mad.set_attribute(&new);
+            }
+            _ => {
+                let (read, mut new) = (real.attribute::<ReadyToUse>(), ReadyToUse::default());
+                copy!(read to new: local_id set_local_id, remote_id set_remote_id,
+                    private_data set_private_data);
+                mad.set_attribute(&new);
+            }
+        }
+        assert_eq!(&mad, real);
+    }
 }

@@ -1,0 +1,125 @@
+//! Disconnecting, timewait, stale connections and adapters that go.
+
+use crate::rig::*;
+
+#[test]
+fn either_side_disconnects_and_both_queue_pairs_are_flushed_and_later_reused() {
+    across_chips(|rig| {
+        let ends = rig.ends(Transport::Rc);
+        for first in [0, 1] {
+            let mut connections = Vec::from(rig.connect(&ends, &Options::new()));
+            rig.exchange(&ends);
+            ends.iter()
+                .for_each(|end| end.qp.post_receive(end.pd.buffer(8).unwrap()).unwrap());
+            rig.testbed.block_on(connections.remove(first).disconnect());
+            assert_eq!(
+                rig.testbed.block_on(connections[0].closed()),
+                Error::Disconnected
+            );
+            for end in &ends {
+                assert_eq!(end.qp.connection_state(), ConnectionState::Closing);
+                assert_eq!(
+                    rig.testbed.block_on(end.cq.next()).unwrap().status(),
+                    Status::Flushed
+                );
+            }
+            rig.testbed.run_for(TIMEWAIT);
+            ends.iter()
+                .for_each(|end| assert!(end.qp.recycle(&QpAttributes::new()).unwrap().is_empty()));
+        }
+    });
+}
+
+#[test]
+fn a_queue_pair_is_freed_at_once_after_a_disconnect_and_its_adapter_waits_for_timewait() {
+    across_chips(|rig| {
+        let ends = rig.ends(Transport::Rc);
+        let [active, _passive] = rig.connect(&ends, &Options::new());
+        let [near, _] = ends;
+        let qp = near.qp.destroy().unwrap_err().value;
+        rig.testbed.block_on(active.disconnect());
+        qp.destroy().unwrap();
+        assert!(matches!(
+            rig.client.hca().detach(),
+            Err(ibtl_core::Error::InUse(_))
+        ));
+        rig.testbed.run_for(TIMEWAIT);
+        rig.client.hca().detach().unwrap();
+    });
+}
+
+#[test]
+fn requests_to_disconnect_that_cross_are_each_answered_under_their_own_id() {
+    across_chips(|rig| {
+        let ends = rig.ends(Transport::Rc);
+        let [active, passive] = rig.connect(&ends, &Options::new());
+        // Both are held until both have been sent.
+        let wire = rig.tap(|mad| mad.attribute_id() != DisconnectRequest::ID);
+        drop((active, passive));
+        rig.testbed.run_until_idle();
+        let requests = wire.of(DisconnectRequest::ID);
+        // In turn: while disconnecting, in timewait, and when the connection is forgotten.
+        for wait in [Duration::ZERO, Duration::ZERO, TIMEWAIT] {
+            rig.testbed.run_for(wait);
+            requests.iter().for_each(|request| rig.replay(request));
+            rig.testbed.run_until_idle();
+        }
+        for request in &requests {
+            let answers = wire.of(DisconnectReply::ID).into_iter();
+            let own = answers.filter(|it| {
+                it.mad.transaction_id() == request.mad.transaction_id() && it.from != request.from
+            });
+            assert_eq!(own.count(), 3);
+        }
+        assert_eq!(
+            (requests.len(), wire.of(DisconnectRequest::ID).len()),
+            (2, 2)
+        );
+    });
+}
+
+#[test]
+fn a_disconnect_ends_even_if_the_peer_is_gone() {
+    across_chips(|rig| {
+        let ends = rig.ends(Transport::Rc);
+        let [active, _passive] = rig.connect(
+            &ends,
+            &Options::new().patience(Duration::from_millis(60), 2),
+        );
+        let wire = rig.tap(|_| false);
+        rig.testbed.block_on(active.disconnect());
+        assert_eq!(wire.of(DisconnectRequest::ID).len(), 3);
+    });
+}
+
+#[test]
+fn a_new_request_from_a_connected_queue_pair_is_stale_and_ends_the_old_connection() {
+    across_chips(|rig| {
+        let (ends, wire) = (rig.ends(Transport::Rc), rig.tap(|_| true));
+        let [_active, passive] = rig.connect(&ends, &Options::new());
+        // As the peer would ask after a reboot.
+        let seen = wire.of(ConnectRequest::ID).remove(0);
+        let mut request: ConnectRequest = seen.mad.attribute();
+        request.set_local_id(request.local_id() ^ 1);
+        rig.forge(&seen, seen.mad.clone().set_attribute(&request));
+        assert_eq!(rig.testbed.block_on(passive.closed()), Error::Stale);
+        let reject: ConnectReject = wire.of(ConnectReject::ID)[0].mad.attribute();
+        assert_eq!(
+            (reject.reason(), reject.remote_id()),
+            (RejectReason::STALE_CONNECTION, request.local_id())
+        );
+    });
+}
+
+#[test]
+fn an_adapter_that_goes_fails_its_listeners_and_connections() {
+    across_chips(|rig| {
+        let ends = rig.ends(Transport::Rc);
+        let [_active, passive] = rig.connect(&ends, &Options::new());
+        rig.server.hca().detach().unwrap();
+        let gone = Error::Verb(ibtl_core::Error::AdapterGone);
+        assert_eq!(passive.ended(), Some(gone.clone()));
+        assert_eq!(rig.testbed.block_on(rig.listener.next()).unwrap_err(), gone);
+        assert_eq!(rig.server.listen(ServiceId::new(1), 1).unwrap_err(), gone);
+    });
+}

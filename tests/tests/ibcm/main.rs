@@ -1,0 +1,9 @@
+//! The connection manager, on both chips.
+
+mod rig;
+
+mod endings;
+mod faults;
+mod handshake;
+mod paths;
+mod services;
