@@ -29,7 +29,6 @@ use std::ops::Range;
 use ibtl_wire::{Guid, Mtu};
 use mlx_common::hw::command::Status;
 
-use crate::device::CardSetup;
 use crate::mlx::board::{Board, Halted};
 use crate::mlx::card::MlxCard;
 use crate::mlx::command::{Command, Outcome};
@@ -43,21 +42,13 @@ use crate::mlx::ring::Ownership;
 use crate::mlx::silicon::{Claim, Mailbox, Silicon};
 use crate::mlx::transition::QpContext;
 use crate::pci::Identity;
+use crate::random::Random;
 use crate::transport::QpAttributes;
 use ddr::Tables;
 pub(crate) use part::Part;
 use part::Reserved;
 
-type TavorCard = MlxCard<Tavor>;
-
-/// A card that is `part`.
-pub(crate) fn card(part: Part, setup: CardSetup) -> MlxCard<Tavor> {
-    MlxCard::new(setup, |random| Tavor {
-        part,
-        reserved: Reserved::choose(random),
-        session: Session::default(),
-    })
-}
+pub(crate) type TavorCard = MlxCard<Tavor>;
 
 pub(crate) struct Tavor {
     part: Part,
@@ -78,6 +69,16 @@ struct Session {
     /// The cause register: a bit for each EQ.
     causes: u64,
     latch: DoorbellLatch,
+}
+
+impl Tavor {
+    pub fn new(part: Part, random: &mut Random) -> Self {
+        Self {
+            part,
+            reserved: Reserved::choose(random),
+            session: Session::default(),
+        }
+    }
 }
 
 impl Silicon for Tavor {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::device::Card;
+use crate::mlx::rig::MEMORY_BASE;
 use crate::tavor::Part;
 
 #[test]
@@ -24,6 +25,7 @@ fn each_part_shows_its_id_and_says_whether_its_memory_is_hidden() {
 fn commands_out_of_the_bring_up_order_are_refused() {
     let mut rig = Rig::cold(Part::Tavor);
     assert_eq!(rig.command(0x04, 0, &[]), 4, "QUERY_FW before SYS_EN");
+    assert_eq!(rig.broken(), ["command order"]);
     rig = Rig::enabled(Part::Tavor);
     assert_eq!(rig.command(0x11, 2, &[]), 4, "WRITE_MTT before INIT_HCA");
     assert_eq!(rig.init_hca(&[]), 0);
@@ -50,62 +52,40 @@ fn a_misplaced_table_is_refused() {
     }
 }
 
-/// SW2HW_MPT for a region of two pages at address 0x5000, whose MTT entries are at `place`.
-fn register(rig: &mut Rig, key: u32, place: u64) -> u32 {
-    let mtt = [(0x2c, (rig.ddr >> 32) as u32), (0x30, rig.low(place))];
-    let entry = [
-        (0, 0xf002_0d00),
-        (8, key),
-        (0xc, PD),
-        (0x14, 0x5000),
-        (0x1c, 0x2000),
-    ];
-    rig.command(0x0d, key & 0xff, &[&entry[..], &mtt].concat())
-}
-
-fn write_mtts(rig: &mut Rig, place: u64) -> u32 {
-    let (high, low) = ((rig.ddr >> 32) as u32, rig.low(place));
-    let pages = [SPARE as u32 + 0x3000, SPARE as u32];
-    rig.command(
-        0x11,
-        2,
-        &[
-            (0, high),
-            (4, low),
-            (0x14, pages[0] | 1),
-            (0x1c, pages[1] | 1),
-        ],
-    )
-}
+const PAGES: [u64; 2] = [SPARE + 0x3000, SPARE];
 
 #[test]
 fn the_firmwares_mtts_and_those_of_a_live_region_are_out_of_reach() {
-    let (mut rig, own) = (Rig::open(Part::Tavor, 4), MTTS + 0x400);
-    assert_ne!(write_mtts(&mut rig, MTTS), 0);
-    assert_ne!(register(&mut rig, 0x21, MTTS), 0);
+    let (mut rig, own) = (Rig::open(Part::Tavor, 4), MTTS + 0x440);
+    assert_ne!(rig.write_mtts(MTTS, PAGES), 0);
+    assert_ne!(rig.register(0x21, MTTS, &[]), 0);
     assert_eq!(rig.broken(), ["reserved number"; 2]);
 
     assert_eq!(
-        [write_mtts(&mut rig, own), register(&mut rig, 0x21, own)],
+        [rig.write_mtts(own, PAGES), rig.register(0x21, own, &[])],
         [0; 2]
     );
-    assert_ne!(write_mtts(&mut rig, own + 8), 0);
+    assert_ne!(rig.write_mtts(own + 8, PAGES), 0);
     assert_eq!(rig.broken(), ["lifetime"]);
     rig.succeed(0x100f, 0x21, &[]);
-    assert_eq!(write_mtts(&mut rig, own), 0);
+    assert_eq!(rig.write_mtts(own, PAGES), 0);
 }
 
 #[test]
 fn mtts_translate_whether_they_came_by_command_or_through_the_bar() {
     for part in [Part::Tavor, Part::Arbel] {
-        let (mut rig, own) = (Rig::open(part, 4), MTTS + 0x400);
+        let (mut rig, own) = (Rig::open(part, 4), MTTS + 0x440);
         if part == Part::Tavor {
-            assert_eq!(write_mtts(&mut rig, own), 0);
+            assert_eq!(rig.write_mtts(own, PAGES), 0);
         } else {
-            rig.store(4, own, &(SPARE + 0x3001).to_be_bytes());
-            rig.store(4, own + 8, &(SPARE + 1).to_be_bytes());
+            rig.store(4, own as usize, &(MEMORY_BASE + PAGES[0] + 1).to_be_bytes());
+            rig.store(
+                4,
+                own as usize + 8,
+                &(MEMORY_BASE + PAGES[1] + 1).to_be_bytes(),
+            );
         }
-        assert_eq!(register(&mut rig, 0x21, own), 0);
+        assert_eq!(rig.register(0x21, own, &[]), 0);
         rig.bring_up(QP, RC, &[]);
         rig.put(SPARE + 0x3ffc, &[0x1111_1111]);
         rig.put(SPARE, &[0x2222_2222]);
@@ -144,7 +124,11 @@ fn each_rc_qp_needs_responder_slots_of_its_own() {
 #[test]
 fn an_mtu_of_4096_is_refused() {
     let mut rig = Rig::open(Part::Tavor, 4);
-    assert_eq!(rig.bring_up(QP, RC, &[(0x08, 5 << 29)])[..2], [0, 3]);
+    let statuses = [0x19, 0x1a].map(|opcode| rig.transition(opcode, QP, RC, &[(0x08, 5 << 29)]));
+    assert_eq!(
+        (statuses, rig.broken()),
+        ([0, 3], vec!["command parameter"])
+    );
 }
 
 #[test]

@@ -127,8 +127,8 @@ fn a_receive_needs_its_two_fixed_bits_and_as_many_links_as_were_counted() {
 }
 
 #[test]
-fn a_wqe_of_no_size_or_across_a_4_gib_line_fails() {
-    for (address, units) in [(SENDS as u32, 0), (0xffff_ffc0, 5)] {
+fn a_wqe_of_no_size_or_out_of_reach_fails() {
+    for (address, units) in [(SENDS as u32, 0), (4 << 20, 1), (0xffff_ffc0, 5)] {
         let mut rig = Rig::connected(4);
         rig.ring(0x10, address | SEND, QP << 8 | units);
         assert_eq!(
@@ -146,7 +146,7 @@ fn a_doorbell_needs_a_barrier_after_its_wqes() {
     rig.post_sends(0..1, 0);
     rig.write_sends(1..2, 0);
     let doorbell = (SENDS + STRIDE + u64::from(SEND)) << 32 | u64::from(QP << 8 | 1);
-    rig.store(2, u64::from(PAGE) << 12 | 0x10, &doorbell.to_be_bytes());
+    rig.store(2, DOORBELLS + 0x10, &doorbell.to_be_bytes());
     assert_eq!(rig.broken(), ["barrier"]);
 }
 
@@ -156,7 +156,7 @@ fn a_doorbell_comes_whole_or_in_two_halves_from_its_own_page() {
         (SENDS as u32 | SEND).to_be_bytes(),
         (QP << 8 | 1).to_be_bytes(),
     );
-    let (own, other) = (u64::from(PAGE) << 12, u64::from(PAGE + 1) << 12);
+    let (own, other) = (DOORBELLS, DOORBELLS + 0x1000);
     for (stores, completions, rules) in [
         ([(own + 0x10, high), (own + 0x14, low)], 1, &[][..]),
         ([(own + 0x10, high), (own + 0x1c, low)], 0, &["doorbell"]),

@@ -106,7 +106,7 @@ fn resize(rig: &mut Rig, modifier: u32, log_entries: u32) -> (u32, u32) {
         INPUT,
         &[0, 0, SPARE as u32, log_entries << 24, 0, 0, 0, KEY],
     );
-    rig.run(modifier << 12 | 0x2c, CQ, INPUT)
+    rig.run(modifier << 12 | 0x2c, CQ, rig.inbox)
 }
 
 #[test]

@@ -1,18 +1,18 @@
-//! A card, a host with flat memory, and the least that a driver does.
+//! A Tavor on the bench, and the least that its driver does.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::ops::{Deref, DerefMut, Range};
 use std::time::Duration;
 
-use ibtl_wire::{Guid, Lid};
+use ibtl_wire::Lid;
+use mlx_common::hw::command::Opcode;
 
-use crate::device::{Bus, Card, CardSetup, Device, DmaFault};
-use crate::tavor::{self, Part, TavorCard};
+use crate::device::{Card, Device};
+use crate::mlx::rig::{MEMORY_BASE, Rig as Bench};
+use crate::tavor::{Part, Tavor};
 
-// The host's memory. One physical region covers it all.
-const MEMORY_SIZE: usize = 0x4_0000;
-pub const INPUT: u64 = 0x1000;
-pub const OUTPUT: u64 = 0x2000;
+// Offsets in the host's memory. They are also addresses in the region `KEY`, which covers it all.
+pub const INPUT: u64 = 0x0000;
+pub const OUTPUT: u64 = 0x1000;
 pub const EQ_RING: u64 = 0x3000;
 pub const DATA: u64 = 0x4000;
 pub const CQ_RING: u64 = 0x8000;
@@ -25,6 +25,7 @@ pub const STRIDE: u64 = 64;
 pub const KEY: u32 = 0x7700_0020;
 pub const PD: u32 = 9;
 pub const PAGE: u32 = 5;
+pub const DOORBELLS: usize = (PAGE as usize) << 12;
 pub const EQ: u32 = 1;
 pub const CQ: u32 = 0x90;
 pub const QP: u32 = 0x30;
@@ -43,51 +44,8 @@ pub const SIGNALLED: u32 = 8;
 /// Words to set in a mailbox, by their offsets.
 pub type Words<'a> = &'a [(u64, u32)];
 
-pub struct Host {
-    memory: Mutex<Vec<u8>>,
-    barriers: AtomicU64,
-    intx: AtomicBool,
-}
-
-impl Host {
-    fn with<T>(
-        &self,
-        address: u64,
-        length: usize,
-        access: impl FnOnce(&mut [u8]) -> T,
-    ) -> Result<T, DmaFault> {
-        let mut memory = self.memory.lock().unwrap();
-        let bytes = memory
-            .get_mut(address as usize..)
-            .and_then(|tail| tail.get_mut(..length));
-        bytes.map(access).ok_or(DmaFault::new(address))
-    }
-}
-
-impl Bus for Host {
-    fn read(&self, address: u64, into: &mut [u8]) -> Result<(), DmaFault> {
-        self.with(address, into.len(), |bytes| into.copy_from_slice(bytes))
-    }
-
-    fn write(&self, address: u64, from: &[u8]) -> Result<(), DmaFault> {
-        self.with(address, from.len(), |bytes| bytes.copy_from_slice(from))
-    }
-
-    fn signal_msix(&self, _: u16) {}
-
-    fn set_intx(&self, asserted: bool) {
-        self.intx.store(asserted, Relaxed);
-    }
-
-    fn write_barriers(&self) -> Option<u64> {
-        Some(self.barriers.load(Relaxed))
-    }
-}
-
-pub struct Rig {
-    pub card: TavorCard,
-    host: Arc<Host>,
-    now: Duration,
+pub(super) struct Rig {
+    bench: Bench<Tavor>,
     /// The card's address for its memory.
     pub ddr: u64,
     /// How many completions have been taken, and the size of their ring.
@@ -95,23 +53,30 @@ pub struct Rig {
     cq_entries: u64,
 }
 
+impl Deref for Rig {
+    type Target = Bench<Tavor>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.bench
+    }
+}
+
+impl DerefMut for Rig {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.bench
+    }
+}
+
 impl Rig {
     /// A card that is configured on the bus, and no more.
     pub fn cold(part: Part) -> Self {
-        let host = Arc::new(Host {
-            memory: Mutex::new(vec![0; MEMORY_SIZE]),
-            barriers: AtomicU64::new(0),
-            intx: AtomicBool::new(false),
-        });
-        let (guid, bus) = (Guid::new(0x10), host.clone());
-        let mut card = tavor::card(part, CardSetup { guid, seed: 1, bus });
-        card.write_config(Duration::ZERO, 4, &[0b110]);
-        card.set_link(Duration::ZERO, 1, true);
-        card.preset_port(Duration::ZERO, 1, Lid::new(LID as u16));
+        let mut bench = Bench::new(1, |random| Tavor::new(part, random));
+        bench.card.set_link(Duration::ZERO, 1, true);
+        bench
+            .card
+            .preset_port(Duration::ZERO, 1, Lid::new(LID as u16));
         Self {
-            card,
-            host,
-            now: Duration::ZERO,
+            bench,
             ddr: 0,
             polled: 0,
             cq_entries: 0,
@@ -133,14 +98,11 @@ impl Rig {
         assert_eq!(rig.init_hca(&[]), 0);
         rig.succeed(0x06, 0, &[]);
         let pin = rig.word(OUTPUT + 0x10) >> 24;
-        let everything = [
-            (0, 0xf002_bf00),
-            (8, KEY),
-            (0xc, PD),
-            (0x18, !0),
-            (0x1c, !0),
-        ];
-        rig.succeed(0x0d, KEY & 0xff, &everything);
+        // One page of 4 MiB.
+        let first_own = MTTS + 0x400;
+        assert_eq!(rig.write_mtts(first_own, [0; 2]), 0);
+        let everything = [(0, 0xf002_bd00), (4, 10), (0x14, 0), (0x1c, 4 << 20)];
+        assert_eq!(rig.register(KEY, first_own, &everything), 0);
         rig.give_ring(EQ_RING, 16);
         let eq = [
             (0, 0x0104_0100),
@@ -198,6 +160,27 @@ impl Rig {
         self.command(0x07, 0, &[&words, changes].concat())
     }
 
+    /// WRITE_MTT for two pages of the host's memory.
+    pub fn write_mtts(&mut self, place: u64, pages: [u64; 2]) -> u32 {
+        let [first, second] = pages.map(|page| MEMORY_BASE + page + 1);
+        let mailbox = [self.ddr + place, 0, first, second].map(u64::to_be_bytes);
+        self.write(self.inbox, mailbox.as_flattened());
+        self.run(0x11, 2, MEMORY_BASE + INPUT).0
+    }
+
+    /// SW2HW_MPT for two pages at address 0x5000 whose MTT entries are at `place`, with `changes`.
+    pub fn register(&mut self, key: u32, place: u64, changes: Words) -> u32 {
+        let mtt = [(0x2c, (self.ddr >> 32) as u32), (0x30, self.low(place))];
+        let entry = [
+            (0, 0xf002_0d00),
+            (8, key),
+            (0xc, PD),
+            (0x14, 0x5000),
+            (0x1c, 0x2000),
+        ];
+        self.command(0x0d, key & 0xff, &[&entry[..], &mtt, changes].concat())
+    }
+
     /// The low half of the card's address for a place in its memory.
     pub fn low(&self, place: u64) -> u32 {
         (self.ddr + place) as u32
@@ -248,52 +231,29 @@ impl Rig {
         for &(at, word) in words {
             self.put(INPUT + at, &[word]);
         }
-        self.run(opcode, modifier, INPUT).0
+        self.run(opcode, modifier, MEMORY_BASE + INPUT).0
     }
 
     /// Gives the command's status and the low half of its output.
     pub fn run(&mut self, opcode: u32, modifier: u32, input: u64) -> (u32, u32) {
-        self.barrier();
-        let words = [
-            (input >> 32) as u32,
-            input as u32,
-            modifier,
-            0,
-            OUTPUT as u32,
-            0,
-            1 << 23 | opcode,
-        ];
-        for (offset, word) in (0x8_0680..).step_by(4).zip(words) {
-            self.store(0, offset, &word.to_be_bytes());
-        }
-        self.settle();
-        (self.load(0, 0x8_0698) >> 24, self.load(0, 0x8_0690))
-    }
-
-    pub fn barrier(&self) {
-        self.host.barriers.fetch_add(1, Relaxed);
-    }
-
-    pub fn store(&mut self, bar: u8, offset: u64, bytes: &[u8]) {
-        self.card.write_bar(self.now, bar, offset, bytes);
-    }
-
-    pub fn load(&mut self, bar: u8, offset: u64) -> u32 {
-        let mut word = [0; 4];
-        self.card.read_bar(self.now, bar, offset, &mut word);
-        u32::from_be_bytes(word)
+        let known = Opcode::from_code(opcode as u16 & 0xfff).unwrap_or(Opcode::RunFw);
+        let outcome = self.bench.run(known, (opcode >> 12) as u8, input, modifier);
+        outcome.map_or_else(
+            |status| (status.code().into(), 0),
+            |value| (0, value as u32),
+        )
     }
 
     /// Rings a doorbell behind a barrier. The card does not yet get a turn.
-    pub fn ring(&mut self, offset: u64, high: u32, low: u32) {
+    pub fn ring(&mut self, offset: usize, high: u32, low: u32) {
         self.barrier();
         let doorbell = u64::from(high) << 32 | u64::from(low);
-        self.store(2, u64::from(PAGE) << 12 | offset, &doorbell.to_be_bytes());
+        self.store(2, DOORBELLS + offset, &doorbell.to_be_bytes());
     }
 
     /// Gives the card a turn, and leaves the clock.
     pub fn step(&mut self) {
-        self.card.step(self.now);
+        self.bench.card.step(self.bench.now);
     }
 
     /// Lets the card do all that is due within a millisecond. Packets for other ports are lost.
@@ -301,7 +261,7 @@ impl Rig {
         let end = self.now + Duration::from_millis(1);
         loop {
             self.step();
-            while self.card.transmit(self.now, 1).is_some() {}
+            while self.bench.card.transmit(self.bench.now, 1).is_some() {}
             match self.card.next_deadline().filter(|&due| due < end) {
                 Some(due) => self.now = self.now.max(due),
                 None => return,
@@ -311,13 +271,11 @@ impl Rig {
 
     pub fn put(&self, address: u64, words: &[u32]) {
         let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_be_bytes()));
-        self.host.write(address, &bytes).unwrap();
+        self.write(MEMORY_BASE + address, &bytes);
     }
 
     pub fn word(&self, address: u64) -> u32 {
-        let mut word = [0; 4];
-        self.host.read(address, &mut word).unwrap();
-        u32::from_be_bytes(word)
+        u32::from_be_bytes(self.read(MEMORY_BASE + address, 4).try_into().unwrap())
     }
 
     pub fn entry(&self, ring: u64, index: u64) -> Option<[u32; 8]> {
@@ -354,7 +312,7 @@ impl Rig {
     }
 
     pub fn intx(&self) -> bool {
-        self.host.intx.load(Relaxed)
+        self.host().intx
     }
 
     /// The names of the rules broken since the last call.
@@ -368,7 +326,7 @@ impl Rig {
     }
 
     /// Writes receives of 64 bytes into `slots`, each linked to the next.
-    pub fn write_receives(&self, slots: std::ops::Range<u64>) {
+    pub fn write_receives(&self, slots: Range<u64>) {
         for slot in slots {
             let next = (RECEIVES + (slot + 1) * STRIDE) as u32;
             self.put(
@@ -386,13 +344,13 @@ impl Rig {
         );
     }
 
-    pub fn post_receives(&mut self, slots: std::ops::Range<u64>) {
+    pub fn post_receives(&mut self, slots: Range<u64>) {
         self.write_receives(slots.clone());
         self.ring_receives(slots.start, slots.count() as u32);
     }
 
     /// Writes empty sends into `slots`, and links them as one doorbell's.
-    pub fn write_sends(&self, slots: std::ops::Range<u64>, flags: u32) {
+    pub fn write_sends(&self, slots: Range<u64>, flags: u32) {
         for slot in slots.clone() {
             let address = SENDS + slot * STRIDE;
             self.put(address, &[0, 0, flags, 0]);
@@ -409,7 +367,7 @@ impl Rig {
         );
     }
 
-    pub fn post_sends(&mut self, slots: std::ops::Range<u64>, flags: u32) {
+    pub fn post_sends(&mut self, slots: Range<u64>, flags: u32) {
         self.write_sends(slots.clone(), flags);
         self.ring_send(slots.start, SEND, 1);
     }

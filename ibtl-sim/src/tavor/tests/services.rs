@@ -6,7 +6,7 @@ use crate::tavor::Part;
 const VECTOR: [u32; 8] = [1 << 24 | PD, LID, 3 << 12, 0, 0, 0, 0, 2];
 
 /// Rings for an empty datagram to the QP itself, by the address vector at `address`.
-fn post_datagram(rig: &mut Rig, address: u64) {
+fn post_datagram(rig: &mut Rig, key: u32, address: u64) {
     rig.bring_up(QP, UD, &[]);
     rig.post_receives(0..1);
     rig.put(
@@ -17,7 +17,7 @@ fn post_datagram(rig: &mut Rig, address: u64) {
             0,
             0,
             0,
-            KEY,
+            key,
             (address >> 32) as u32,
             address as u32,
             0,
@@ -33,7 +33,7 @@ fn post_datagram(rig: &mut Rig, address: u64) {
 #[test]
 fn an_address_vector_is_read_when_its_send_runs() {
     let mut rig = Rig::open(Part::Tavor, 4);
-    post_datagram(&mut rig, SPARE);
+    post_datagram(&mut rig, KEY, SPARE);
     rig.put(SPARE, &VECTOR);
     let entry = rig.poll()[0];
     assert_eq!(
@@ -45,9 +45,15 @@ fn an_address_vector_is_read_when_its_send_runs() {
 #[test]
 fn an_address_vector_may_lie_in_the_cards_memory() {
     let (mut rig, place) = (Rig::open(Part::Arbel, 4), 0x40_0000);
-    rig.store(4, place, VECTOR.map(u32::to_be_bytes).as_flattened());
+    rig.store(
+        4,
+        place as usize,
+        VECTOR.map(u32::to_be_bytes).as_flattened(),
+    );
     let address = rig.ddr + place;
-    post_datagram(&mut rig, address);
+    let physical = [(0, 0xf002_0700), (0x14, 0), (0x18, !0), (0x1c, !0)];
+    assert_eq!(rig.register(0x21, 0, &physical), 0);
+    post_datagram(&mut rig, 0x21, address);
     assert_eq!(rig.poll().first().map(summary), Some((0x64, 0)));
 }
 
@@ -57,7 +63,7 @@ fn an_address_vector_must_have_its_qps_port_and_pd_and_the_last_word_2() {
         let mut rig = Rig::open(Part::Tavor, 4);
         rig.put(SPARE, &VECTOR);
         rig.put(SPARE + 4 * word, &[value]);
-        post_datagram(&mut rig, SPARE);
+        post_datagram(&mut rig, KEY, SPARE);
         assert_eq!(
             Vec::from_iter(rig.poll().iter().map(error)),
             [(0xff, 0, 2, 0)]

@@ -71,23 +71,24 @@ fn wild_commands_doorbells_and_wqes_give_errors() {
                     rig.run(
                         random.below(2) as u32 * 0x1000 + 9 + random.below(0x38) as u32,
                         words[15],
-                        INPUT,
+                        rig.inbox,
                     );
                 }
                 2 => rig.put([SENDS, RECEIVES][random.below(2) as usize], &words),
                 3 => rig.ring_send(0, random.below(0x20) as u32, random.below(6) as u32),
                 4 => rig.store(
                     random.below(6) as u8,
-                    words[0].into(),
+                    words[0] as usize,
                     &words[1].to_be_bytes(),
                 ),
-                _ => rig.ring(0x10 + 8 * random.below(4), words[0], words[1]),
+                _ => rig.ring(0x10 + 8 * random.below(4) as usize, words[0], words[1]),
             }
             rules.extend(rig.broken());
         }
         rig.command(0x08, 0, &[]);
         let change = (random.below(0x4e) * 4, word(&rig, random));
         rig.init_hca(&[change]);
+        rules.extend(rig.broken());
     }
     for rule in [
         "WQE chain",
