@@ -5,10 +5,10 @@ use std::time::Duration;
 use hermon_driver::hw::pci::FIRST_QUEUE_UAR;
 use hermon_driver::hw::qp::{self, path};
 use hermon_driver::hw::{cq, eq, init_hca, mpt};
-use ibtl_wire::packet::RnrTimer;
-use ibtl_wire::{Mtu, Psn, QKey, Qpn, ServiceLevel};
+use ibtl_wire::ServiceLevel;
 use mlx_common::hw::command::{Opcode, Status};
 use mlx_common::hw::qp::{mailbox, optional};
+use mlx_common::queue::ContextLayout;
 
 use super::{Hermon, limits};
 use crate::mlx::board::{Board, LOG_PAGE};
@@ -17,13 +17,13 @@ use crate::mlx::cq::{Cq, CqArming, CqContext, Moderation};
 use crate::mlx::eq::{Eq, EqArming, EqContext};
 use crate::mlx::memory::{Buffer, Pages};
 use crate::mlx::qp::Qp;
+use crate::mlx::qp_context;
 use crate::mlx::region::{Abilities, Backing, Region};
 use crate::mlx::ring::Ring;
 use crate::mlx::rule::Rule;
-use crate::mlx::segment;
 use crate::mlx::silicon::Mailbox;
-use crate::mlx::transition::{QpContext, field, migration_code, migration_of};
-use crate::transport::{Path, QpAttributes, RemoteRights, Transport};
+use crate::mlx::transition::{QpContext, field};
+use crate::transport::QpAttributes;
 
 /// The unit of a CQ's offset in its first page.
 const CQ_OFFSET_UNIT: u32 = 32;
@@ -279,66 +279,29 @@ pub(super) fn encode_cq(queue: &Cq, output: &mut Mailbox) {
     cq::PRODUCER_INDEX.set(output, ring.produced);
 }
 
+const QP_LAYOUT: ContextLayout = mlx_common::context_of!(qp);
+
 pub(super) fn decode_qp(chip: &Hermon, command: &Command, input: &Mailbox) -> QpContext {
+    let mut decoded = qp_context::decode(&QP_LAYOUT, input, limits::GIDS, |bytes, path| {
+        path.port = 1 + u8::from(path::SECOND_PORT.get(bytes));
+        path.address.service_level = ServiceLevel::new(path::SERVICE_LEVEL.get(bytes) as u8);
+    });
     let (asked, context) = (mailbox::OPTIONAL.get(input), mailbox::CONTEXT.of(input));
-    let mut mask = asked & field::SHARED;
     if asked & qp::optional::RNR_RETRY != 0 {
-        mask |= field::RNR_RETRY;
+        decoded.mask |= field::RNR_RETRY;
     }
     // The port is part of the schedule queue, which INIT2RTR takes unasked.
     if asked & optional::SCHEDULE_QUEUE != 0 || command.opcode == Opcode::Init2RtrQp {
-        mask |= field::PORT;
+        decoded.mask |= field::PORT;
     }
-    let attributes = QpAttributes {
-        path: decode_path(qp::PRIMARY_PATH.of(context)),
-        alternate: decode_path(qp::ALTERNATE_PATH.of(context)),
-        migration: migration_of(qp::MIGRATION.get(context)),
-        max_message: 1
-            << qp::LOG_MAX_MESSAGE
-                .get(context)
-                .min(limits::LOG_MAX_MESSAGE),
-        remote_qpn: Qpn::new(qp::REMOTE_QPN.get(context)),
-        qkey: QKey::new(qp::QKEY.get(context)),
-        rights: RemoteRights {
-            read: qp::REMOTE_READ.get(context),
-            write: qp::REMOTE_WRITE.get(context),
-            atomic: qp::REMOTE_ATOMIC.get(context),
-        },
-        initiator_depth: 1 << qp::LOG_INITIATOR_DEPTH.get(context),
-        responder_depth: 1 << qp::LOG_RESPONDER_DEPTH.get(context),
-        retry_count: qp::RETRY_COUNT.get(context) as u8,
-        rnr_retry: qp::RNR_RETRY.get(context) as u8,
-        min_rnr_timer: RnrTimer::new(qp::MIN_RNR_TIMER.get(context) as u8),
-        send_psn: Psn::new(qp::NEXT_SEND_PSN.get(context)),
-        receive_psn: Psn::new(qp::NEXT_RECEIVE_PSN.get(context)),
-        ..QpAttributes::new(Transport::Rc)
-    };
-    QpContext {
-        mask,
-        transport: qp::TRANSPORT.get(context),
-        pd: qp::PD.get(context),
-        uar: qp::UAR.get(context),
-        send_cq: qp::SEND_CQ.get(context),
-        receive_cq: qp::RECEIVE_CQ.get(context),
-        srq: qp::HAS_SRQ.get(context).then(|| qp::SRQ.get(context)),
-        reserved_key: qp::RESERVED_LKEY
-            .get(context)
-            .then_some(limits::RESERVED_LKEY),
-        mtu: Mtu::from_code(qp::MTU.get(context) as u8),
-        responder_slots: 1 << init_hca::LOG_RESPONDER_READS.get(&chip.tables.parameters),
-        attributes,
-    }
-}
-
-fn decode_path(bytes: &[u8]) -> Path {
-    let mut address = segment::address(bytes, limits::GIDS);
-    address.service_level = ServiceLevel::new(path::SERVICE_LEVEL.get(bytes) as u8);
-    Path {
-        port: 1 + u8::from(path::SECOND_PORT.get(bytes)),
-        pkey_index: path::PKEY_INDEX.get(bytes) as u16,
-        address,
-        ack_timeout: path::ACK_TIMEOUT.get(bytes) as u8,
-    }
+    let attributes = &mut decoded.attributes;
+    attributes.max_message = attributes.max_message.min(1 << limits::LOG_MAX_MESSAGE);
+    attributes.rnr_retry = qp::RNR_RETRY.get(context) as u8;
+    decoded.reserved_key = qp::RESERVED_LKEY
+        .get(context)
+        .then_some(limits::RESERVED_LKEY);
+    decoded.responder_slots = 1 << init_hca::LOG_RESPONDER_READS.get(&chip.tables.parameters);
+    decoded
 }
 
 pub(super) fn encode_qp(
@@ -347,40 +310,15 @@ pub(super) fn encode_qp(
     attributes: &QpAttributes,
     output: &mut Mailbox,
 ) {
+    qp_context::encode(&QP_LAYOUT, state, attributes, output, |path, bytes| {
+        path::SCHEDULE_QUEUE.set(bytes, path::DEFAULT_SCHEDULE);
+        path::SECOND_PORT.set(bytes, path.port == 2);
+        path::SERVICE_LEVEL.set(bytes, path.address.service_level.get().into());
+    });
     let context = mailbox::CONTEXT.of_mut(output);
     let (sends, receives) = of.queues.counters();
-    for (field, value) in [
-        (qp::STATE, state),
-        (qp::MIGRATION, migration_code(attributes.migration)),
-        (qp::MTU, attributes.mtu.code().into()),
-        (qp::LOG_MAX_MESSAGE, attributes.max_message.ilog2()),
-        (qp::LOCAL_QPN, of.number().get()),
-        (qp::REMOTE_QPN, attributes.remote_qpn.get()),
-        (qp::QKEY, attributes.qkey.get()),
-        (qp::LOG_INITIATOR_DEPTH, attributes.initiator_depth.ilog2()),
-        (qp::LOG_RESPONDER_DEPTH, attributes.responder_depth.ilog2()),
-        (qp::RETRY_COUNT, attributes.retry_count.into()),
-        (qp::RNR_RETRY, attributes.rnr_retry.into()),
-        (qp::MIN_RNR_TIMER, attributes.min_rnr_timer.code().into()),
-        (qp::NEXT_SEND_PSN, attributes.send_psn.get()),
-        (qp::NEXT_RECEIVE_PSN, attributes.receive_psn.get()),
-        (qp::SQ_COUNTER, sends),
-        (qp::RQ_COUNTER, receives),
-    ] {
-        field.set(context, value);
-    }
-    qp::REMOTE_READ.set(context, attributes.rights.read);
-    qp::REMOTE_WRITE.set(context, attributes.rights.write);
-    qp::REMOTE_ATOMIC.set(context, attributes.rights.atomic);
-    encode_path(&attributes.path, qp::PRIMARY_PATH.of_mut(context));
-    encode_path(&attributes.alternate, qp::ALTERNATE_PATH.of_mut(context));
-}
-
-fn encode_path(of: &Path, bytes: &mut [u8]) {
-    segment::encode_address(&of.address, bytes);
-    path::PKEY_INDEX.set(bytes, of.pkey_index.into());
-    path::ACK_TIMEOUT.set(bytes, of.ack_timeout.into());
-    path::SCHEDULE_QUEUE.set(bytes, path::DEFAULT_SCHEDULE);
-    path::SECOND_PORT.set(bytes, of.port == 2);
-    path::SERVICE_LEVEL.set(bytes, of.address.service_level.get().into());
+    qp::LOCAL_QPN.set(context, of.number().get());
+    qp::RNR_RETRY.set(context, attributes.rnr_retry.into());
+    qp::SQ_COUNTER.set(context, sends);
+    qp::RQ_COUNTER.set(context, receives);
 }

@@ -8,7 +8,7 @@
 //! | `hcr`, `command`, `firmware` | The command register, and the commands that both chips have |
 //! | `hca` | The objects that the card owns, as the transport engine sees them |
 //! | `table`, `memory`, `region`, `window` | Context tables, keys and address translation |
-//! | `ring`, `eq`, `cq`, `srq`, `qp`, `transition` | The queues and their commands |
+//! | `ring`, `eq`, `cq`, `srq`, `qp`, `qp_context`, `transition` | The queues and their commands |
 //! | `doorbell`, `segment` | What both chips' doorbells and WQEs have in common |
 //! | `port`, `multicast` | Ports with their agents, and the multicast table |
 
@@ -25,6 +25,7 @@ pub(crate) mod memory;
 pub(crate) mod multicast;
 pub(crate) mod port;
 pub(crate) mod qp;
+pub(crate) mod qp_context;
 pub(crate) mod region;
 #[cfg(test)]
 pub(crate) mod rig;

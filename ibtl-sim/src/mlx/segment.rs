@@ -178,7 +178,7 @@ pub(crate) fn address(vector: &[u8], gids: u8) -> Address {
 }
 
 /// The reverse of [`address`].
-pub(crate) fn encode_address(address: &Address, vector: &mut [u8]) {
+pub(super) fn encode_address(address: &Address, vector: &mut [u8]) {
     let global = address.global.unwrap_or_default();
     for (field, value) in [
         (av::DESTINATION_LID, address.destination.get().into()),

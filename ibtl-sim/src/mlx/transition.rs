@@ -154,7 +154,7 @@ pub(super) const fn state_code(of: QpState) -> u32 {
 }
 
 /// The unassigned code counts as migrated.
-pub(crate) const fn migration_of(code: u32) -> Migration {
+pub(super) const fn migration_of(code: u32) -> Migration {
     match code {
         migration::ARMED => Migration::Armed,
         migration::REARM => Migration::Rearm,
@@ -162,7 +162,7 @@ pub(crate) const fn migration_of(code: u32) -> Migration {
     }
 }
 
-pub(crate) const fn migration_code(of: Migration) -> u32 {
+pub(super) const fn migration_code(of: Migration) -> u32 {
     match of {
         Migration::Armed => migration::ARMED,
         Migration::Rearm => migration::REARM,

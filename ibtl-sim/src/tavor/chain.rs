@@ -3,6 +3,7 @@
 //! The card knows neither the queue's size nor its stride, and reads a WQE only to run it.
 
 use std::collections::VecDeque;
+use std::fmt;
 
 use mlx_common::hw::wqe::UNIT;
 use tavor_driver::hw::doorbell::MAX_WQES;
@@ -97,7 +98,7 @@ struct List {
 
 pub(super) struct Chain {
     role: Role,
-    /// The queue's number and domain.
+    /// Its domain, and the number of its QP unless it is shared.
     owner: Accessor,
     key: u32,
     /// The address that descriptors count from.
@@ -113,6 +114,16 @@ pub(super) struct Chain {
     /// with it, behind one barrier.
     was_full: bool,
     barriers: Option<u64>,
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.role {
+            Role::Send => write!(f, "the send queue of QP {}", self.owner.qpn),
+            Role::Receive => write!(f, "the receive queue of QP {}", self.owner.qpn),
+            Role::Shared { .. } => write!(f, "the SRQ in region {:#x}", self.key),
+        }
+    }
 }
 
 impl Chain {
@@ -179,10 +190,8 @@ impl Chain {
         let mut list = self.lists.pop_front()?;
         let descriptor = list.next;
         if list.taken == 0 && list.lacks_barrier && !self.was_full {
-            let number = self.owner.qpn;
-            let detail = format_args!(
-                "no write barrier parts the WQEs of queue {number} from their doorbell"
-            );
+            let detail =
+                format_args!("no write barrier parts the WQEs of {self} from their doorbell");
             memory.board.report(Rule::Barrier, detail);
         }
         list.taken += 1;
@@ -315,10 +324,7 @@ impl Chain {
     }
 
     fn report(&self, board: &mut Board, fault: &str) {
-        board.report(
-            Rule::Chain,
-            format_args!("queue {} {fault}", self.owner.qpn),
-        );
+        board.report(Rule::Chain, format_args!("{self} {fault}"));
     }
 
     fn next_ticket(&self) -> Option<Ticket> {
