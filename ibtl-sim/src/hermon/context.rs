@@ -31,11 +31,7 @@ const CQ_OFFSET_UNIT: u32 = 32;
 /// Refuses a protection domain that a driver may not use.
 pub(super) fn check_pd(chip: &Hermon, board: &mut Board, pd: u32) -> Result<(), Status> {
     demand(board, pd < 1 << limits::LOG_MAX_PDS, "a PD")?;
-    if pd < chip.traits.reserved_pds {
-        let detail = format_args!("PD {pd} is the firmware's");
-        return Err(board.refuse(Rule::ReservedNumber, Status::ReservedResource, detail));
-    }
-    Ok(())
+    board.demand_unreserved("PD", pd, chip.traits.reserved_pds)
 }
 
 /// Refuses a UAR page that a QP or a CQ may not use.

@@ -140,6 +140,20 @@ impl Board {
         status
     }
 
+    /// Refuses a command that names one of the first `reserved` of its kind.
+    pub fn demand_unreserved(
+        &mut self,
+        what: impl Display,
+        number: u32,
+        reserved: u32,
+    ) -> Result<(), Status> {
+        if number < reserved {
+            let detail = format_args!("{what} {number:#x} is the firmware's");
+            return Err(self.refuse(Rule::ReservedNumber, Status::ReservedResource, detail));
+        }
+        Ok(())
+    }
+
     /// Reports a broken rule that the card does not survive.
     pub fn crash(&mut self, rule: Rule, detail: impl Display) -> Halted {
         self.report(rule, detail);

@@ -306,10 +306,11 @@ impl<S: Silicon> Card for MlxCard<S> {
         {
             self.forget_driver(false);
             self.absent_until = now + RESET_TIME;
-        } else if !(is_register && self.pci.write_msix(offset, bytes))
-            && !S::write_register(self, bar, offset, bytes)
-        {
-            self.report_no_register(bar, offset);
+        } else {
+            let is_vector = is_register && self.pci.write_msix(offset, bytes);
+            if !is_vector && !S::write_register(self, bar, offset, bytes) {
+                self.report_no_register(bar, offset);
+            }
         }
     }
 

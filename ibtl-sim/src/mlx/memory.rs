@@ -161,7 +161,7 @@ impl<S: Silicon> Memory<S> {
         (buffer, length): (Buffer, u64),
     ) -> Result<(), Status> {
         if let Buffer::Region { key, pd, .. } = buffer
-            && !self.region(key).is_some_and(|region| region.pd == pd)
+            && self.region(key).is_none_or(|region| region.pd != pd)
         {
             let detail = format_args!("{kind} {index:#x} names no region of its PD by {key:#x}");
             return Err(self.board.refuse(Rule::Keys, Status::BadParameter, detail));

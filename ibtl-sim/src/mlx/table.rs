@@ -70,11 +70,8 @@ impl<T> Table<T> {
 
     /// The index of `number`, if a driver may use it at all.
     pub fn usable(&self, board: &mut Board, number: u32) -> Result<u32, Status> {
-        let (kind, index) = (self.kind, self.index(number));
-        if index < self.size.reserved {
-            let detail = format_args!("{kind} {number:#x} is the firmware's");
-            return Err(board.refuse(Rule::ReservedNumber, Status::ReservedResource, detail));
-        }
+        let index = self.index(number);
+        board.demand_unreserved(self.kind, index, self.size.reserved)?;
         Ok(index)
     }
 

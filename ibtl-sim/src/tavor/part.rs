@@ -17,7 +17,6 @@ use crate::agent::{self, PortLimits};
 use crate::mlx::board::Board;
 use crate::mlx::command::demand;
 use crate::mlx::port::Ports;
-use crate::mlx::rule::Rule;
 use crate::mlx::silicon::Silicon;
 use crate::pci::Identity;
 use crate::random::Random;
@@ -211,12 +210,12 @@ impl Reserved {
     }
 
     pub fn check_pd(&self, board: &mut Board, pd: u32) -> Result<(), Status> {
-        check_unreserved(board, "PD", pd, self.pds)
+        board.demand_unreserved("PD", pd, self.pds)
     }
 
     pub fn check_uar(&self, board: &mut Board, page: u32) -> Result<(), Status> {
         demand(board, page < 1 << LOG_UARS, "a context's UAR page")?;
-        check_unreserved(board, "UAR page", page, self.uars)
+        board.demand_unreserved("UAR page", page, self.uars)
     }
 
     /// A work queue may leave its page 0, as illumos does for the kernel's. Any page then rings it.
@@ -290,19 +289,6 @@ impl Reserved {
         }
         output
     }
-}
-
-fn check_unreserved(
-    board: &mut Board,
-    what: &str,
-    number: u32,
-    reserved: u32,
-) -> Result<(), Status> {
-    if number < reserved {
-        let detail = format_args!("{what} {number} is the firmware's");
-        return Err(board.refuse(Rule::ReservedNumber, Status::ReservedResource, detail));
-    }
-    Ok(())
 }
 
 /// The output of a query, all of which have one size.

@@ -107,7 +107,8 @@ fn a_reset_takes_a_second_and_forgets_configuration_space_but_not_its_owner() {
 #[test]
 fn commands_out_of_their_sequence_are_refused() {
     use Opcode::*;
-    let stages: [(fn(u64) -> Bench, &[Opcode]); 3] = [
+    type Stage = fn(u64) -> Bench;
+    let stages: [(Stage, &[Opcode]); 3] = [
         (
             Bench::new,
             &[RunFw, QueryDevCap, SetIcmSize, MapIcm, InitHca],

@@ -23,7 +23,8 @@ fn a_write_follows_the_mtts_across_a_page_on_every_lap() {
 
 #[test]
 fn a_new_queue_has_its_owner_bits_its_stamps_and_a_record_of_zero() {
-    let faults: [(fn(&Bench) -> u64, u8, _); 3] = [
+    type Place = fn(&Bench) -> u64;
+    let faults: [(Place, u8, _); 3] = [
         (|bench| bench.slot(SEND_SLOTS - 1), 0, "send ownership"),
         (|bench| bench.slot(3) + BLOCK as u64, 0, "stamping"),
         (|bench| bench.records + 3, 1, "send ownership"),
