@@ -9,7 +9,7 @@ use crate::Address;
 use crate::channel::Arrival;
 use crate::counters::Count;
 
-/// The subnet attributes from here on are vendors'.
+/// The attributes from here on are vendors'.
 const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
 
 /// What becomes of a datagram that came to QP0 or QP1.
@@ -36,7 +36,7 @@ pub(crate) fn consider(site: &Site, arrival: &Arrival) -> Verdict {
         return forward_trap(site, mad);
     }
     let is_for_firmware = match mad.method() {
-        _ if class.is_subnet() && (id == SmInfo::ID || id.get() >= FIRST_VENDOR_ATTRIBUTE) => false,
+        _ if class.is_subnet() && id == SmInfo::ID => false,
         Method::GET | Method::SET => serve(class),
         Method::TRAP_REPRESS => class.is_subnet(),
         _ => false,
@@ -69,6 +69,10 @@ fn ask_firmware(site: &Site, arrival: &Arrival) -> Verdict {
     match site.hca().process_mad(site.number, sender, &mut bytes) {
         Ok(true) if request.method() == Method::TRAP_REPRESS => return Verdict::Taken,
         Ok(true) => {}
+        // Not every firmware knows its vendor's attributes, and managers wait for the refusal.
+        Ok(false) if request.attribute_id().get() >= FIRST_VENDOR_ATTRIBUTE => {
+            return Verdict::Pass;
+        }
         // A wrong M_Key, for one, must get no answer.
         Ok(false) => return Verdict::Drop,
         Err(error) => {

@@ -211,31 +211,41 @@ impl Sa {
                     Ok(_) => (terms.renewal(), FIRST_PAUSE),
                     Err(_) => (pause, LONGEST_PAUSE.min(2 * pause)),
                 };
+                // Its holders have gone, and this is no answer to those who came after.
+                if self.with_claim(name, |it| Arc::ptr_eq(&it.terms, &terms)) == Some(false) {
+                    continue;
+                }
                 self.set_standing(name, answer.clone().ok());
                 answer.map(drop)
-            } else if core::mem::take(&mut may_stand) {
-                self.set_standing(name, None);
-                self.submit(|port| terms.remove(port)).await.map(drop)
             } else {
-                Ok(())
-            };
-            let (wakers, _ended) = self
-                .with_claims(|claims| {
-                    let claim = claims.by_name.get_mut(&name)?;
-                    let mut wakers = claim.conclude(!wanted, outcome);
-                    if wanted && claim.is_wanted() {
-                        // Those who wait to leave are no longer the last.
-                        wakers.extend(claim.conclude(true, Ok(())));
-                    }
-                    let is_over = !wanted && claim.holders.is_empty();
-                    Some((wakers, is_over.then(|| claims.by_name.remove(&name))))
-                })
-                .unwrap_or_default();
-            wakers.into_iter().for_each(Waker::wake);
-            if !wanted {
                 wait = Duration::MAX;
+                self.set_standing(name, None);
+                match core::mem::take(&mut may_stand) {
+                    true => self.submit(|port| terms.remove(port)).await.map(drop),
+                    false => Ok(()),
+                }
+            };
+            if self.conclude(name, wanted, outcome) {
+                return;
             }
         }
+    }
+
+    /// Tells the holders of an addition or a removal, and returns whether the claim has ended.
+    fn conclude(&self, name: Name, added: bool, outcome: Result<(), Error>) -> bool {
+        let mut wakers = Vec::new();
+        let ended = self.with_claims(|claims| {
+            let claim = claims.by_name.get_mut(&name)?;
+            wakers = claim.conclude(!added, outcome);
+            if added && claim.is_wanted() {
+                // Those who wait to leave are no longer the last.
+                wakers.extend(claim.conclude(true, Ok(())));
+            }
+            let is_over = !added && claim.holders.is_empty();
+            is_over.then(|| claims.by_name.remove(&name))?
+        });
+        wakers.into_iter().for_each(Waker::wake);
+        ended.is_some()
     }
 
     async fn roused(&self, name: Name) {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ibmf::mad::{Class, Mad, Method, Notice, PortCapabilities, PortCounters, PortInfo, TrapNumber};
+use ibmf::mad::{
+    AttributeId, Class, Mad, Method, Notice, PortCapabilities, PortCounters, PortInfo, TrapNumber,
+};
 use ibmf::{Address, Error, Event, Role};
 use ibtl_wire::{Lid, PortState};
 
@@ -35,6 +37,16 @@ fn a_directed_set_changes_the_port_and_tells_its_watchers() {
         );
         assert_eq!(events.take(), [Event::Changed, Event::Reregister]);
         assert_eq!(rig.near.counters().firmware_answers, 2);
+    });
+}
+
+/// OpenSM asks every ConnectX for this attribute, and logs an error if it is refused.
+#[test]
+fn a_vendors_attribute_goes_to_the_firmware() {
+    across_chips(|rig| {
+        let extended_port_info = AttributeId::new(0xff90);
+        rig.ask_firmware(Mad::new(Class::SUBNET, Method::GET, extended_port_info, 1));
+        assert_eq!(rig.near.counters().firmware_answers, 1);
     });
 }
 

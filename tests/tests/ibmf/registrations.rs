@@ -110,6 +110,30 @@ fn a_refused_join_leaves_nothing_and_an_abandoned_one_is_undone() {
 }
 
 #[test]
+fn the_answer_to_an_abandoned_offer_is_not_given_to_the_next() {
+    across_chips(|rig| {
+        let administrator = Administrator::start(rig);
+        let (sa, framework) = (&administrator.sa, rig.near.hca().framework());
+        administrator.answer(|_| None);
+        let first = service(99);
+        let impatient = framework.timeout(Duration::from_secs(1), sa.offer(&first));
+        assert!(rig.testbed.block_on(impatient).is_err());
+        administrator.answer(
+            |request| match request.attribute::<ServiceRecord>().lease() {
+                99 => saying(Status::DENIED)(request),
+                _ => saying(Status::SUCCESS)(request),
+            },
+        );
+        assert!(
+            rig.testbed
+                .block_on(sa.offer(&service(0)))
+                .unwrap()
+                .stands()
+        );
+    });
+}
+
+#[test]
 fn a_lease_is_renewed_halfway_and_one_id_has_one_record() {
     across_chips(|rig| {
         let administrator = Administrator::start(rig);
