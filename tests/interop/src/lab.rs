@@ -15,6 +15,7 @@ use ibtl_sim::{
 use ibtl_wire::Lid;
 
 use crate::guest::{Guest, Images};
+use crate::managed::Managed;
 
 const SWITCH_PORTS: u8 = 8;
 /// On a preset subnet, the switch copies this group to every port.
@@ -28,8 +29,10 @@ pub struct Plan {
     pub guests: Vec<Vec<Chip>>,
     /// How many ports of each are cabled.
     pub ports: u8,
-    /// The adapters that our stack drives. With any, the subnet is preset instead of managed.
+    /// The adapters that our stack drives.
     pub nodes: Vec<Chip>,
+    /// Whether OpenSM brings the subnet up, and our nodes answer it. Otherwise it is preset.
+    pub is_managed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +111,7 @@ impl Machine {
 /// Checks ask for the state that they need, so each can run alone. Fields drop in their order.
 pub struct Lab {
     machines: Vec<Machine>,
+    managed: Vec<Managed>,
     nodes: Vec<Node>,
     _server: Server,
     _clock: WallClock,
@@ -116,6 +120,7 @@ pub struct Lab {
     images: Images,
     folder: PathBuf,
     ports: u8,
+    is_managed: bool,
     loaded: Option<Interrupts>,
     is_active: bool,
     /// Set while the state changes. If that fails, later checks would only wait for their limits.
@@ -153,12 +158,15 @@ impl Lab {
         let nodes = hosts
             .into_iter()
             .map(|host| Node::attach(host, &Profile::default()));
-        let nodes = nodes.collect::<Result<_, _>>().context("our driver")?;
+        let nodes: Vec<_> = nodes.collect::<Result<_, _>>().context("our driver")?;
+        let managed = nodes.iter().filter(|_| plan.is_managed).map(Managed::start);
+        let managed = managed.collect::<Result<_>>()?;
         for machine in &machines {
             machine.guest.await_boot()?;
         }
         Ok(Self {
             machines,
+            managed,
             nodes,
             _server: server,
             _clock: clock,
@@ -167,6 +175,7 @@ impl Lab {
             images: images.clone(),
             folder: folder.to_owned(),
             ports: plan.ports,
+            is_managed: plan.is_managed,
             loaded: None,
             is_active: false,
             is_broken: false,
@@ -213,6 +222,11 @@ impl Lab {
     /// The adapter of a node that runs our stack.
     pub fn node(&self, index: usize) -> &Hca {
         self.nodes[index].hca()
+    }
+
+    /// Our nodes, if OpenSM manages them.
+    pub fn managed(&self) -> &[Managed] {
+        &self.managed
     }
 
     /// Runs a command in the first guest.
@@ -262,12 +276,15 @@ impl Lab {
     pub fn activate(&mut self) -> Result<&mut Self> {
         self.load(self.loaded.unwrap_or(Interrupts::Msix))?;
         if !std::mem::replace(&mut self.is_active, true) {
-            if self.nodes.is_empty() {
+            if self.is_managed {
                 self.is_broken = true;
                 self.run("start_opensm")?;
             }
             let ports = self.ports;
             self.change(|machine| machine.await_active_command(ports))?;
+            for node in &self.managed {
+                node.finish(node.port.active()).context("our port")?;
+            }
         }
         Ok(self)
     }
@@ -314,7 +331,7 @@ fn cable(fabric: &mut Fabric, cards: impl Iterator<Item = CardId>, plan: &Plan) 
     for (number, &port) in (1..).zip(&ports) {
         fabric.connect(port, switch.port(number));
     }
-    if !plan.nodes.is_empty() {
+    if !plan.is_managed {
         fabric.preset_subnet();
         fabric.preset_multicast(GROUP_LID, &ports);
     }

@@ -7,6 +7,8 @@ mod endpoint;
 mod exchange;
 mod guest;
 mod lab;
+mod managed;
+mod opensm;
 mod suites;
 
 use std::path::PathBuf;

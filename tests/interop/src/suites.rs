@@ -23,17 +23,18 @@ pub struct Boot {
 }
 
 impl Boot {
-    fn new(name: String, guests: &[&[Chip]], nodes: &[Chip]) -> Self {
+    pub fn new(name: String, guests: &[&[Chip]], nodes: &[Chip]) -> Self {
         let plan = Plan {
             guests: guests.iter().map(|chips| chips.to_vec()).collect(),
             ports: 1,
             nodes: nodes.to_vec(),
+            is_managed: nodes.is_empty(),
         };
         let checks = Vec::new();
         Self { name, plan, checks }
     }
 
-    fn check(&mut self, name: &str, run: impl Fn(&mut Lab) -> Result<()> + 'static) {
+    pub fn check(&mut self, name: &str, run: impl Fn(&mut Lab) -> Result<()> + 'static) {
         let (name, run) = (format!("{}/{name}", self.name), Box::new(run));
         self.checks.push(Check { name, run });
     }
@@ -78,7 +79,7 @@ pub fn all() -> Vec<Boot> {
     for chips in [[Chip::Hermon; 2], [Chip::Tavor, Chip::Arbel]] {
         boots.extend([subnet(chips), two_guests(chips), with_our_stack(chips[0])]);
     }
-    boots.extend([mixed(), verbs()]);
+    boots.extend([mixed(), verbs(), crate::opensm::boot()]);
     boots
 }
 
