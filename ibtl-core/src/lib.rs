@@ -55,7 +55,7 @@ pub use ibtl_ci::{
     RnrRetry, RnrTimer, Source, SrqEvent, Status, Transport,
 };
 pub use ibtl_wire::{Gid, Guid, Lid, Mtu, PKey, PortState, Psn, QKey, Qpn, RKey, ServiceLevel};
-pub use memory::{Buffer, Lease, LendingKey, Memory, Region, RemoteRegion};
+pub use memory::{Buffer, ExposedBuffer, Lease, LendingKey, Memory, Region, RemoteRegion};
 pub use pd::Pd;
 pub use qp::{Connection, ConnectionState, Qp, QpControl};
 pub use srq::{Srq, SrqControl};
@@ -66,5 +66,5 @@ macro_rules! assert_thread_safe {
 }
 assert_thread_safe!(Framework, Timer, Hca, Pd, Cq, Qp, Srq, AddressHandle);
 assert_thread_safe!(Memory, Region, RemoteRegion, Buffer, LendingKey, Lease);
-assert_thread_safe!(Connection, SendRequest, Completion);
+assert_thread_safe!(ExposedBuffer, Connection, SendRequest, Completion);
 assert_thread_safe!(raw::RawCq, raw::RawQp, raw::RawSrq, raw::RawRegion);

@@ -46,6 +46,8 @@ pub(crate) struct Descriptor {
 pub(crate) enum Attachment {
     Route(Route),
     Loan(LoanRequest),
+    /// The request is for these bytes of the buffer alone.
+    Part(core::ops::Range<usize>),
 }
 
 pub(crate) struct Route {

@@ -5,6 +5,7 @@
 //! | [`Memory`] | slices | no | no |
 //! | [`Buffer`], from a [`Region`] | a slice, until it is posted | while it is posted | no |
 //! | [`RemoteRegion`], [`Lease`] | copies | yes | yes |
+//! | [`ExposedBuffer`] | no | yes | yes |
 
 mod buffer;
 mod exposed;
@@ -20,7 +21,7 @@ pub use lease::{Lease, LendingKey};
 pub use owned::Memory;
 pub use region::Region;
 pub(crate) use region::Registration;
-pub use remote::RemoteRegion;
+pub use remote::{ExposedBuffer, RemoteRegion};
 
 use ibtl_ci::Error;
 

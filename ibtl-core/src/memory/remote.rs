@@ -1,11 +1,13 @@
 //! Whole regions that peers can reach.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 use core::ptr::NonNull;
 
+use ibtl_ci::driver::RegionSpec;
 use ibtl_ci::{Access, Error, Features, RemoteAddress};
 
-use super::{Memory, Registration, check_range, exposed};
+use super::{Buffer, Memory, Registration, check_range, exposed};
 use crate::handle::{Owned, debug_by_getters};
 use crate::{Hca, Pd, Refused};
 
@@ -20,16 +22,71 @@ impl Pd {
         if let Err(error) = self.hca().check_remote_rights(rights) {
             return Err(Refused::new(error, memory));
         }
-        // The specification gives no remote right to change memory without the local one.
-        let mut access = rights;
-        access.set(
-            Access::LOCAL_WRITE,
-            !(rights - Access::REMOTE_READ).is_empty(),
-        );
-        Ok(RemoteRegion(Owned::new(Registration::new(
-            self, memory, access,
-        )?)))
+        let registration = Registration::new(self, memory, with_local_right(rights))?;
+        Ok(RemoteRegion(Owned::new(registration)))
     }
+
+    /// Opens one buffer of this domain to peers, for its present length, through a region of its own.
+    /// It takes a firmware command each way, where a [`LendingKey`](crate::LendingKey) takes none.
+    pub fn expose_buffer(
+        &self,
+        buffer: Buffer,
+        rights: Access,
+    ) -> Result<ExposedBuffer, Refused<Buffer>> {
+        let pages = match self.pages_to_expose(&buffer, rights) {
+            Ok(pages) => pages,
+            Err(error) => return Err(Refused::new(error, buffer)),
+        };
+        let spec = RegionSpec {
+            pd: self.number(),
+            address: buffer.segment().address,
+            len: buffer.len() as u64,
+            pages: &pages,
+            access: with_local_right(rights),
+        };
+        // SAFETY: the registration owns the buffer, which is returned only if the card cannot use it.
+        match unsafe { Registration::of_pages(self, &spec) } {
+            Ok(Registration {
+                driver,
+                address,
+                pd,
+                ..
+            }) => Ok(ExposedBuffer(Owned::new(Registration {
+                driver,
+                address,
+                memory: buffer,
+                pd,
+            }))),
+            Err(error) if self.hca().stop_if_failed().is_ok() => Err(Refused::new(error, buffer)),
+            Err(error) => {
+                core::mem::forget(buffer);
+                Err(Refused::new(error, Buffer::empty(self)))
+            }
+        }
+    }
+
+    fn pages_to_expose(&self, buffer: &Buffer, rights: Access) -> Result<Vec<u64>, Error> {
+        self.hca().check_alive()?;
+        self.check_same(&buffer.descriptor().pd)?;
+        self.hca().check_remote_rights(rights)?;
+        super::owned::check_not_empty(buffer.len())?;
+        Error::check_limit("the number of buffers to expose", buffer.links().count(), 1)?;
+        let mut pages = Vec::new();
+        if let Some(touched) = buffer.bus_pages() {
+            pages.try_reserve_exact(touched.len())?;
+            pages.extend(touched);
+        }
+        Ok(pages)
+    }
+}
+
+/// The specification gives no remote right to change memory without the local one.
+fn with_local_right(mut rights: Access) -> Access {
+    rights.set(
+        Access::LOCAL_WRITE,
+        !(rights - Access::REMOTE_READ).is_empty(),
+    );
+    rights
 }
 
 impl Hca {
@@ -113,3 +170,30 @@ impl RemoteRegion {
 }
 
 debug_by_getters!(RemoteRegion, remote, len);
+
+/// A buffer that peers of its protection domain can reach, until it is revoked or dropped.
+pub struct ExposedBuffer(Owned<Registration<Buffer>>);
+
+#[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+impl ExposedBuffer {
+    /// What a peer needs in order to reach its first byte.
+    pub fn remote(&self) -> RemoteAddress {
+        RemoteAddress {
+            address: self.0.address,
+            key: self.0.driver.rkey(),
+        }
+    }
+
+    /// Its length.
+    pub fn len(&self) -> usize {
+        self.0.memory.segment().len as usize
+    }
+
+    /// Returns the buffer, once the card has dropped the key.
+    pub fn revoke(self) -> Result<Buffer, Refused<Self>> {
+        let region = self.0.destroy().map_err(|refused| refused.map(Self))?;
+        Ok(region.memory)
+    }
+}
+
+debug_by_getters!(ExposedBuffer, remote, len);

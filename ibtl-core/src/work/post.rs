@@ -170,7 +170,7 @@ impl Work for SendRequest {
     fn post_other(&self, pd: &Pd, queue: &impl Post<Self>) -> Result<(), Error> {
         let mut list = ArrayVec::new();
         segments(pd, &self.buffer, false, &mut list)?;
-        let (destination, loan);
+        let (destination, loan, part);
         let mut raw = self.raw(&list);
         if self.inline {
             Error::check_limit("the number of buffers in an inline request", list.len(), 1)?;
@@ -192,6 +192,21 @@ impl Work for SendRequest {
                 loan = request.loan();
                 raw.operation = request.operation(&loan);
                 raw.payload = Payload::Segments(&[]);
+            }
+            Some(Attachment::Part(range)) => {
+                Error::check_limit("the number of buffers that a part is of", list.len(), 1)?;
+                let bytes = self.buffer.get(range.clone());
+                let bytes =
+                    bytes.ok_or(Error::InvalidArgument("the part is outside the buffer"))?;
+                part = [Segment {
+                    address: list[0].address + range.start as u64,
+                    len: bytes.len() as u32,
+                    ..list[0]
+                }];
+                raw.payload = match self.inline {
+                    true => Payload::Inline(bytes),
+                    false => Payload::Segments(&part),
+                };
             }
             None => {}
         }

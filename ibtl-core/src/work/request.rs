@@ -107,7 +107,8 @@ impl SendRequest {
 
     /// Addresses a datagram of QP1, which chooses a place in the P_Key table for each send.
     pub fn to_partition(self, address: &AddressHandle, qpn: Qpn, qkey: QKey, index: u16) -> Self {
-        if let Some(Attachment::Loan(_)) = self.buffer.descriptor().attachment {
+        if let Some(Attachment::Loan(_) | Attachment::Part(_)) = self.buffer.descriptor().attachment
+        {
             return self;
         }
         let route = Route {
@@ -117,6 +118,15 @@ impl SendRequest {
             pkey_index: index,
         };
         self.attach(Attachment::Route(route))
+    }
+
+    /// Confines it to `range` of its one buffer, which still comes back whole. It is for connected
+    /// queue pairs, and does nothing to a loan's request.
+    pub fn part(self, range: core::ops::Range<usize>) -> Self {
+        match self.buffer.descriptor().attachment {
+            Some(Attachment::Loan(_)) => self,
+            _ => self.attach(Attachment::Part(range)),
+        }
     }
 
     /// Spares the card a completion entry if it succeeds. Its completion then comes with the queue's
