@@ -1,0 +1,71 @@
+//! ONC RPC over RDMA (RFC 5531, RFC 8166 and RFC 8797): what NFS runs on in an InfiniBand subnet.
+//!
+//! ```
+//! use ibtl_core::Gid;
+//! use rpcib::{Error, Fault, Limits, PORT, Peer, Procedure, Programs, Server, Transport};
+//!
+//! const ADD: Procedure = Procedure::new(0x2000_0001, 1, 1);
+//!
+//! fn serve(cm: &ibcm::Cm) -> Result<Server, Error> {
+//!     let programs = Programs::new().with(ADD.program, ADD.version, |request, results| {
+//!         if request.procedure() != ADD {
+//!             return Err(Fault::ProcedureUnavailable);
+//!         }
+//!         let (a, b): (u32, u32) = request.arguments().get()?;
+//!         results.put(a.wrapping_add(b));
+//!         Ok(())
+//!     });
+//!     Transport::new(cm, &Limits::default())?.listen(PORT, programs)
+//! }
+//!
+//! async fn add(cm: &ibcm::Cm, server: Gid) -> Result<u32, Error> {
+//!     let client = Transport::new(cm, &Limits::default())?.client(Peer::new(server));
+//!     client.call(ADD, &(2u32, 3u32)).await
+//! }
+//! ```
+//!
+//! [`Bulk`] data moves by RDMA, with no copy: see [`Call`], [`Request`] and [`Results`]. The [`xdr`]
+//! and [`message`] modules and [`Programs`] need no adapter, and serve TCP and UDP as well.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+// RPC itself, on any transport.
+pub mod message;
+mod program;
+pub mod xdr;
+
+// RPC-over-RDMA's formats and rules, which do no I/O.
+mod credit;
+mod header;
+mod sizes;
+
+// What carries them out.
+mod bulk;
+mod client;
+mod error;
+mod limits;
+mod peer;
+mod pool;
+mod server;
+mod transport;
+
+pub use bulk::Bulk;
+pub use client::{Call, Client};
+pub use error::Error;
+pub use limits::{Limits, PoolSize};
+pub use message::{Auth, AuthSys, Fault, Procedure};
+pub use peer::Peer;
+pub use program::{Programs, Request, Results};
+pub use server::Server;
+pub use transport::Transport;
+
+/// The port of NFS over RDMA, which a [`Peer`] has by default.
+pub const PORT: u16 = 20049;
+
+static_assertions::assert_impl_all!(Transport: Send, Sync);
+static_assertions::assert_impl_all!(Client: Send, Sync);
+static_assertions::assert_impl_all!(Server: Send, Sync);
+static_assertions::assert_impl_all!(Bulk: Send, Sync);
