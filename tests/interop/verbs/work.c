@@ -9,6 +9,8 @@
 enum {
 	LIMIT_SECONDS = 40,
 	POLL_PAUSE_US = 500,
+	/* mlx4 takes the BlueFlame path only for an inline request that is posted alone. */
+	POSTED_SINGLY = 6,
 	/* Message n carries this plus n. */
 	FIRST_IMMEDIATE = 0x1b710000,
 };
@@ -187,12 +189,13 @@ static void await_request(struct endpoint *end, uint32_t id, enum ibv_wr_opcode 
 		"read %u has length %u", id, wc.byte_len);
 }
 
-/* Moves the whole batch, a full send queue at a time. */
+/* Moves the whole batch: the first messages singly, then a full send queue at a time. */
 void transfer(struct endpoint *end, enum ibv_wr_opcode opcode)
 {
-	for (uint32_t first = 0; first < end->count; first += MAX_SENDS) {
-		uint32_t past = first + MAX_SENDS < end->count ? first + MAX_SENDS : end->count;
-
+	for (uint32_t first = 0, past; first < end->count; first = past) {
+		past = first + (first < POSTED_SINGLY ? 1 : MAX_SENDS);
+		if (past > end->count)
+			past = end->count;
 		post_list(end, opcode, first, past, true);
 		for (uint32_t index = first; index < past; index++)
 			if (is_signalled(index, past))
