@@ -23,6 +23,16 @@ const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 no_timer_check tsc=re
 /// unset, and the kernel faults on them.
 const KERNEL_SHORTCUTS: &str = "mitigations=off cryptomgr.notests";
 
+/// The rate of the host's time-stamp counter, which an emulated guest shares. A guest that measures
+/// it on a busy host can be out by a factor of ten, and then all its waits are too short.
+fn tsc_khz() -> u128 {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+    let (start, first) = (Instant::now(), ticks());
+    thread::sleep(Duration::from_millis(200));
+    u128::from(ticks() - first) * 1000 / start.elapsed().as_micros()
+}
+
 /// What `tests/interop/run` has prepared.
 #[derive(clap::Args, Clone)]
 pub struct Images {
@@ -49,6 +59,10 @@ impl Guest {
     pub fn start(images: &Images, adapters: &[Adapter], logs: &Path) -> Result<Self> {
         let transcript = File::create(logs.with_extension("commands.log"))?;
         let console = format!("file:{}", logs.with_extension("console.log").display());
+        let options = format!(
+            "{KERNEL_OPTIONS} {KERNEL_SHORTCUTS} tsc_early_khz={}",
+            tsc_khz()
+        );
         let mut qemu = Command::new(&images.qemu)
             .args(["-accel", "tcg", "-nic", "none", "-display", "none"])
             .args([
@@ -58,7 +72,7 @@ impl Guest {
                 "exit-with-parent=on",
             ])
             .args(["-serial", &console, "-serial", "stdio"])
-            .args(["-append", &format!("{KERNEL_OPTIONS} {KERNEL_SHORTCUTS}")])
+            .args(["-append", &options])
             .args(["-kernel".as_ref(), images.kernel.as_os_str()])
             .args(["-initrd".as_ref(), images.initramfs.as_os_str()])
             .args(qemu_arguments(adapters, MEMORY_MIB))
