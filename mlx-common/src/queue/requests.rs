@@ -194,12 +194,24 @@ impl<T: Copy> Consumer<T> {
             .then(|| unsafe { self.0.record(tail.wrapping_add(skipped)).read() })
     }
 
+    /// Retires the oldest request, if `accept` takes its running count.
+    #[inline(always)]
+    pub(super) fn pop_if(&mut self, accept: impl FnOnce(u32) -> bool) -> Option<T> {
+        let shared = &*self.0.shared;
+        let tail = shared.tail.load(Ordering::Relaxed);
+        if shared.head.load(Ordering::Acquire) == tail || !accept(tail) {
+            return None;
+        }
+        // SAFETY: the record lies inside `tail..head`, so it is initialised and ours.
+        let record = unsafe { self.0.record(tail).read() };
+        shared.tail.store(tail.wrapping_add(1), Ordering::Release);
+        Some(record)
+    }
+
     /// Retires the oldest request.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
-        let mut oldest = None;
-        self.retire(1, |_, _, record| oldest.replace(record).is_none());
-        oldest
+        self.pop_if(|_| true)
     }
 
     /// Gives every outstanding request to `give`, oldest first, and counts from 0 again.

@@ -170,17 +170,6 @@ pub(super) struct Run<'a, const STRIDE: usize> {
 }
 
 impl<'a, const STRIDE: usize> Run<'a, STRIDE> {
-    /// A run of one.
-    #[inline(always)]
-    pub(super) fn of(slot: Slot<'a>) -> Self {
-        assert!(slot.len >= STRIDE);
-        Self {
-            at: slot.at,
-            count: 1,
-            ring: PhantomData,
-        }
-    }
-
     #[inline(always)]
     pub(super) fn len(self) -> usize {
         self.count

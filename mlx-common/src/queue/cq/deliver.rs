@@ -3,7 +3,6 @@
 use core::mem::MaybeUninit;
 
 use ibtl_ci::{Completion, CqCounters, Opcode, Status};
-use ibtl_wire::Qpn;
 
 use super::chip::{CqChip, ENTRY_SIZE, Failure, QPN, number, tag};
 use super::members::{Member, Members};
@@ -23,22 +22,55 @@ pub(super) fn common<C: CqChip>(
     entries: Run<'_, ENTRY_SIZE>,
     into: &mut Places,
 ) -> usize {
-    let Some(first) = entries.get(0) else {
-        return 0;
-    };
-    let Some(member) = members.get(number(first)) else {
-        return 0;
-    };
-    if let [place] = into {
-        return single::<C>(member, first, place);
+    if let ([place], Some([entry])) = (&mut *into, entries.first()) {
+        return single::<C>(members, entry, place).is_some().into();
     }
-    match series::<C>(member, entries, into) {
-        done if done == 0 || done == entries.len() => done,
-        done => done + mixture::<C>(members, entries.skip(done), &mut into[done..]),
+    let mut done = 0;
+    if let Some([first, second]) = entries.first()
+        && number(first) == number(second)
+        && let Some(member) = members.get(number(first))
+    {
+        done = series::<C>(member, C::is_received(tag(first)), entries, into);
     }
+    if done < entries.len() {
+        done += mixture::<C>(members, entries.skip(done), &mut into[done..]);
+    }
+    done
 }
 
-/// For entries whose queue pairs vary.
+/// Delivers one entry, if it is a common one.
+#[inline(always)]
+fn single<C: CqChip>(
+    members: &mut Members<Srq<C>>,
+    entry: Slot<'_>,
+    place: &mut MaybeUninit<Completion>,
+) -> Option<()> {
+    let (member, tag) = (members.get(number(entry))?, tag(entry));
+    if C::is_received(tag) {
+        let id = named::<C, _>(member.receives.as_mut()?, entry)?;
+        place.write(C::received(entry, tag, id, member.qpn));
+    } else if C::is_sent(tag) {
+        let send = named::<C, _>(member.sends.as_mut()?, entry)?;
+        place.write(Completion::sent(send.id, member.qpn, send.opcode, send.len));
+    } else {
+        return None;
+    }
+    Some(())
+}
+
+/// Retires the oldest of `requests`, if `entry` names it.
+#[inline(always)]
+fn named<C: CqChip, T: Copy>(requests: &mut Consumer<T>, entry: Slot<'_>) -> Option<T> {
+    let queue = requests.geometry();
+    requests.pop_if(
+        #[inline(always)]
+        |tail| C::names(entry, tail, queue),
+    )
+}
+
+// The next two are out of line so that their loops have the registers to themselves.
+
+/// For entries whose work queues vary.
 #[inline(never)]
 fn mixture<C: CqChip>(
     members: &mut Members<Srq<C>>,
@@ -47,64 +79,25 @@ fn mixture<C: CqChip>(
 ) -> usize {
     let entries = entries.take(into.len());
     let into = &mut into[..entries.len()];
-    let (mut done, mut previous) = (0, u32::MAX);
-    while let Some(entry) = entries.get(done) {
-        let wanted = number(entry).get();
-        let Some(member) = members.get(Qpn::new(wanted)) else {
-            break;
-        };
-        // A second entry for one queue pair is likely to begin a series.
-        if wanted == previous {
-            core::hint::cold_path();
-            match series::<C>(member, entries.skip(done), &mut into[done..]) {
-                0 => break,
-                count => done += count,
-            }
-        } else if single::<C>(member, entry, &mut into[done]) == 1 {
-            (done, previous) = (done + 1, wanted);
-        } else {
-            break;
-        }
+    let mut done = 0;
+    while let Some(entry) = entries.get(done)
+        && single::<C>(members, entry, &mut into[done]).is_some()
+    {
+        done += 1;
     }
     done
 }
 
-#[inline(always)]
-fn single<C: CqChip>(
-    member: &mut Member<Srq<C>>,
-    entry: Slot<'_>,
-    place: &mut MaybeUninit<Completion>,
-) -> usize {
-    of_member::<C>(member, Run::of(entry), core::slice::from_mut(place), |_| {
-        true
-    })
-}
-
-/// For adjacent entries of one queue pair, which share a look-up. It is out of
-/// line so that its loops have the registers to themselves.
+/// For adjacent entries of one work queue, which share a look-up and an update of its tail.
 #[inline(never)]
 fn series<C: CqChip>(
     member: &mut Member<Srq<C>>,
+    is_receive: bool,
     entries: Run<'_, ENTRY_SIZE>,
     into: &mut Places,
 ) -> usize {
-    let wanted = member.number();
-    of_member::<C>(member, entries, into, |entry| entry.holds(QPN, wanted))
-}
-
-/// Delivers common entries while they are for one work queue of `member`.
-#[inline(always)]
-fn of_member<C: CqChip>(
-    member: &mut Member<Srq<C>>,
-    entries: Run<'_, ENTRY_SIZE>,
-    into: &mut Places,
-    is_members: impl Fn(Slot<'_>) -> bool,
-) -> usize {
-    let qpn = member.qpn;
-    if entries
-        .get(0)
-        .is_some_and(|first| C::is_received(tag(first)))
-    {
+    let (wanted, qpn) = (member.number(), member.qpn);
+    if is_receive {
         of_queue::<C, _>(
             &mut member.receives,
             entries,
@@ -112,7 +105,7 @@ fn of_member<C: CqChip>(
             #[inline(always)]
             |entry, id, place| {
                 let tag = tag(entry);
-                is_members(entry) && C::is_received(tag) && {
+                entry.holds(QPN, wanted) && C::is_received(tag) && {
                     place.write(C::received(entry, tag, id, qpn));
                     true
                 }
@@ -125,7 +118,7 @@ fn of_member<C: CqChip>(
             into,
             #[inline(always)]
             |entry, send, place| {
-                is_members(entry) && C::is_sent(tag(entry)) && {
+                entry.holds(QPN, wanted) && C::is_sent(tag(entry)) && {
                     place.write(Completion::sent(send.id, qpn, send.opcode, send.len));
                     true
                 }
@@ -228,10 +221,7 @@ fn receive<C: CqChip>(
         return Some(Step::Last(complete(srq.retire(entry)?)));
     }
     let receives = member.receives.as_mut()?;
-    if !C::names(entry, receives.tail(), receives.geometry()) {
-        return None;
-    }
-    let completion = complete(receives.pop()?);
+    let completion = complete(named::<C, _>(receives, entry)?);
     let next = failure.and(receives.peek(0)).map(|_| true);
     Some(after_failure::<C, _>(entry, completion, receives, next))
 }

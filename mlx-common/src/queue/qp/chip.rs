@@ -82,6 +82,13 @@ pub trait ReceiveRing<C>: Send {
     unsafe fn announce(&mut self, chip: &C, slots: &Slots<UNIT>, first: u32, count: u32);
 }
 
+/// What a chip makes for a new queue pair.
+type Prepared<C> = (
+    <C as QpChip>::QpMemory,
+    <C as QpChip>::SendRing,
+    <C as QpChip>::ReceiveRing,
+);
+
 /// How a chip lays out and drives a queue pair.
 pub trait QpChip: CqChip {
     /// Its send queues.
@@ -115,7 +122,7 @@ pub trait QpChip: CqChip {
         number: Qpn,
         plan: &Plan,
         buffer: &QueueBuffer<Self::Host>,
-    ) -> Result<(Self::QpMemory, Self::SendRing, Self::ReceiveRing), Error>;
+    ) -> Result<Prepared<Self>, Error>;
 
     /// Writes a path's port and service level.
     fn write_port(path: &mut [u8], port: u8, level: ServiceLevel);

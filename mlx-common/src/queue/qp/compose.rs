@@ -29,6 +29,7 @@ enum Reach {
     Reliable,
 }
 
+#[inline]
 fn rules(operation: &Operation<'_>) -> Result<Rules, Error> {
     use {Features as F, Opcode as Done, Operation::*, Reach::*};
     const ANY: Features = Features::empty();
@@ -126,6 +127,7 @@ impl Composer {
     }
 
     /// Checks the payload, and gives its length.
+    #[inline]
     fn measure(&self, kind: Opcode, payload: Payload<'_>) -> Result<u64, Error> {
         let segments = match payload {
             Payload::Segments(segments) => segments,

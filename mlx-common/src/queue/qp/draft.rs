@@ -40,6 +40,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds `data` as inline segments: one, or one for each block if the chip `splits` them.
+    #[inline]
     pub(super) fn add_inline(&mut self, mut data: &[u8], splits: bool) {
         while !data.is_empty() {
             let room = match splits {
@@ -48,8 +49,8 @@ impl<'a> Draft<'a> {
             };
             let (part, rest) = data.split_at(room.min(data.len()));
             let segment = self.add(inline::SIZE + part.len());
-            inline::INLINE.set(segment, true);
-            inline::LENGTH.set(segment, part.len() as u32);
+            let header = inline::INLINE.mask() | inline::LENGTH.place(part.len() as u32);
+            segment[..inline::SIZE].copy_from_slice(&header.to_be_bytes());
             segment[inline::SIZE..][..part.len()].copy_from_slice(part);
             data = rest;
         }
@@ -59,16 +60,18 @@ impl<'a> Draft<'a> {
         (self.len / UNIT) as u32
     }
 
-    /// Copies it into its slot.
+    /// Copies it into its slot, back to front.
     pub(super) fn copy_to(&self, slot: Slot<'_>, host: &impl Host) {
-        let (words, _) = self.bytes[..self.len].as_chunks::<4>();
-        let store = |offset: usize| slot.store(offset, u32::from_be_bytes(words[offset / 4]));
-        let offsets = (UNIT..self.len).step_by(4);
-        offsets.filter(|offset| offset % BLOCK != 0).for_each(store);
-        if self.len > BLOCK {
-            // A prefetching card trusts a block as soon as its first word is no longer a stamp.
-            host.dma_write_barrier();
-            (BLOCK..self.len).step_by(BLOCK).for_each(store);
+        let (units, _) = self.bytes[..self.len].as_chunks::<UNIT>();
+        for (index, &unit) in units.iter().enumerate().skip(1).rev() {
+            let (offset, unit) = (index * UNIT, u128::from_be_bytes(unit));
+            slot.store64(offset + 8, unit as u64);
+            slot.store(offset + 4, (unit >> 64) as u32);
+            if offset.is_multiple_of(BLOCK) {
+                // A prefetching card trusts a block as soon as its first word is no longer a stamp.
+                host.dma_write_barrier();
+            }
+            slot.store(offset, (unit >> 96) as u32);
         }
     }
 }

@@ -133,8 +133,8 @@ impl<P> WorkQueue<P> {
             && unsafe { queue.poster.place_common(chip, request, true) }
         {
             placed = 1;
-            // SAFETY: as above.
             while placed <= rest.len()
+                // SAFETY: as above.
                 && unsafe { queue.poster.place_common(chip, &requests[placed], false) }
             {
                 placed += 1;
