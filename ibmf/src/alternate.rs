@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn a_queue_pair_that_has_failed_is_started_again_with_all_its_buffers() {
         for chip in [Chip::Hermon, Chip::Tavor] {
-            let testbed = Testbed::new([chip]).unwrap();
+            let testbed = Testbed::builder().unmanaged().build([chip]).unwrap();
             let mut limits = Limits::default();
             (limits.sends, limits.receives) = (1, 1);
             let port = Port::open(testbed.node(0).hca(), 1, &limits).unwrap();

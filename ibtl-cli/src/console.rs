@@ -48,7 +48,8 @@ fn complain(message: &str) {
     let _ = writeln!(io::stderr(), "ibtl: {}", escape(message));
 }
 
-fn escape(text: &str) -> String {
+/// Text from a peer or a user, with its control characters spelled out.
+pub fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
         match character {

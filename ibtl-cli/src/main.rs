@@ -4,6 +4,7 @@ mod console;
 mod copy;
 mod decode;
 mod options;
+mod output;
 #[cfg(target_os = "linux")]
 mod serve_command;
 
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Copy files over a simulated InfiniBand fabric, and decode its packets.
+/// Bring up a simulated InfiniBand fabric, copy files over it, and decode its packets.
 #[derive(Parser)]
 #[command(name = "ibtl", version)]
 enum Command {

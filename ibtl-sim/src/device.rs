@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ibtl_wire::mad::NodeDescription;
 use ibtl_wire::{Guid, Lid};
 
 /// What a card reaches outside itself: its host's memory and interrupt controller.
@@ -104,6 +105,16 @@ impl Chip {
     /// Every chip that has a model.
     pub const MODELS: &[Self] = &[Self::Hermon, Self::Tavor, Self::Arbel];
 
+    /// The chip that has this PCI device ID.
+    pub(crate) fn with_device_id(id: u16) -> Option<Self> {
+        match id {
+            hermon_driver::hw::pci::DEVICE_CONNECTX3 => Some(Self::Hermon),
+            tavor_driver::hw::pci::DEVICE_TAVOR => Some(Self::Tavor),
+            tavor_driver::hw::pci::DEVICE_ARBEL_AS_TAVOR => Some(Self::Arbel),
+            _ => None,
+        }
+    }
+
     /// Its name in lower case.
     pub const fn name(self) -> &'static str {
         match self {
@@ -184,6 +195,9 @@ pub(crate) trait Device: Send {
     /// Asks a device that watches memory to look once more, at about `time`.
     fn look_again(&mut self, _time: Duration) {}
 
+    /// Replaces the GUIDs and the description that it came with.
+    fn set_label(&mut self, _label: &Label) {}
+
     /// Stands in for a subnet manager: from now on, and across resets, `port` has this LID and
     /// becomes Active whenever it would be in Init. A switch gets one call, for port 0, which
     /// covers all its ports.
@@ -194,6 +208,15 @@ pub(crate) trait Device: Send {
 
     /// Stands in for a subnet manager: a switch copies the group `lid` to `ports`.
     fn preset_multicast(&mut self, _lid: Lid, _ports: &[u8]) {}
+}
+
+/// Who a device says that it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub guid: Guid,
+    /// Of an adapter's ports in order, or of a switch's port 0.
+    pub port_guids: Vec<Guid>,
+    pub description: NodeDescription,
 }
 
 /// What makes one card differ from another of its chip.

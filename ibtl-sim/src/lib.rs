@@ -2,7 +2,8 @@
 //!
 //! A [`Testbed`] runs the real drivers on models of their chips. The models know the drivers only
 //! through registers and DMA, send real packets, and fail the test when a rule of the hardware is
-//! broken. All of it runs on virtual time from a seed, so a failure replays.
+//! broken. All of it runs on virtual time from a seed, so a failure replays. A
+//! [`SubnetManager`] on the first node makes the ports Active.
 //!
 //! ```
 //! use ibtl_core::{SendRequest, Transport};
@@ -38,12 +39,14 @@ mod transport;
 
 // Subnet management and forwarding.
 mod agent;
+mod manager;
 mod switch;
 
 // Links, the host and the testbed.
 mod fabric;
 mod host;
 mod testbed;
+mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -53,8 +56,10 @@ pub use fabric::{
     SharedFabric, Slot, SwitchId, WallClock,
 };
 pub use host::{Signalling, SimHost, SimMemory};
+pub use manager::SubnetManager;
 pub use mlx_common::Profile;
 pub use testbed::{Cause, Endpoint, Failure, Node, Testbed, TestbedBuilder};
+pub use topology::{Topology, TopologyError};
 
 /// Ignores poison: a failed test still tears its testbed down, and a second panic would abort it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -206,6 +206,34 @@ fn a_node_that_is_attached_again_is_reached_again() {
 }
 
 #[test]
+fn a_pair_meets_through_the_connection_managers_unless_the_testbed_is_unmanaged() {
+    let testbed = Testbed::new(PAIR).unwrap();
+    let [one, other] = testbed.pair(Transport::Rc).unwrap();
+    let connection = other.connection.clone().unwrap();
+    assert_eq!(connection.peer(), testbed.node(0).gid(1));
+    drop(one);
+    assert_eq!(
+        testbed.block_on(connection.closed()),
+        ibcm::Error::Disconnected
+    );
+
+    let testbed = Testbed::builder().unmanaged().build(PAIR).unwrap();
+    let [one, other] = testbed.pair(Transport::Rc).unwrap();
+    assert_eq!(testbed.fabric().counters().packets, 0);
+    exchange(&testbed, &one, &other, b"preset");
+}
+
+#[test]
+fn teardown_waits_out_a_timewait() {
+    let testbed = Testbed::new(PAIR).unwrap();
+    drop(testbed.pair(Transport::Rc).unwrap());
+    testbed.run_until_idle();
+    let refusal = testbed.node(0).hca().detach();
+    assert!(matches!(refusal, Err(ibtl_core::Error::InUse(_))));
+    testbed.finish().unwrap();
+}
+
+#[test]
 fn nodes_on_different_switches_reach_each_other() {
     let builder = Testbed::builder().both_ports();
     let testbed = builder.build([Chip::Tavor; 33]).unwrap();

@@ -48,7 +48,7 @@ fn the_counter_sees_an_allocation() {
 #[test]
 fn the_safe_api_posts_and_polls_without_allocating() {
     for chip in [Chip::Hermon, Chip::Tavor] {
-        let testbed = Testbed::new([chip; 2]).unwrap();
+        let testbed = Testbed::builder().unmanaged().build([chip; 2]).unwrap();
         let [a, b] = testbed.pair(Transport::Rc).unwrap();
         let (mut idle, mut empty) = (
             a.pd.buffers(BATCH, 8).unwrap(),
@@ -81,7 +81,7 @@ fn the_safe_api_posts_and_polls_without_allocating() {
 #[test]
 fn the_raw_api_posts_and_polls_without_allocating() {
     for chip in [Chip::Hermon, Chip::Tavor] {
-        let testbed = Testbed::new([chip; 2]).unwrap();
+        let testbed = Testbed::builder().unmanaged().build([chip; 2]).unwrap();
         let [a, b] = [0, 1].map(|node| {
             let hca = testbed.node(node).hca();
             let (pd, cq) = (hca.create_pd().unwrap(), hca.create_raw_cq(BATCH).unwrap());

@@ -1,11 +1,9 @@
 //! `ibtl copy`: a file crosses a simulated fabric, through the drivers of two nodes.
 
-mod output;
 mod transfer;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
@@ -15,11 +13,10 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::console;
 use crate::options::{chip, probability};
-use output::{Identity, Output, Target};
+use crate::output::{self, Identity, Output, READ_AND_WRITE_BITS, Target};
 use transfer::{Method, Transfer};
 
 const PERMISSION_BITS: u32 = 0o777;
-const READ_AND_WRITE_BITS: u32 = 0o666;
 const OWNER_WRITE_BIT: u32 = 0o200;
 
 /// Move a file between two simulated nodes, through their drivers.
@@ -61,13 +58,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let files = Files::open(arguments)?;
     let (bytes, counters) = match files.copy(arguments) {
         Ok(totals) => totals,
-        Err(error) => {
-            // A capture helps to explain the failure, but is no reason to lose an older file.
-            if let Some(capture) = files.capture.filter(Output::is_new) {
-                let _ = capture.commit();
-            }
-            return Err(error);
-        }
+        Err(error) => return Err(output::abandon(files.capture, error)),
     };
     let outputs = Vec::from_iter(files.capture.into_iter().chain([files.destination]));
     outputs.iter().try_for_each(Output::settle)?;
@@ -109,8 +100,7 @@ impl Files {
         ensure!(!same(&from, &to), "SRC and DST are the same file");
         ensure!(!same(&from, &pcap), "SRC and --pcap are the same file");
         ensure!(!same(&to, &pcap), "DST and --pcap are the same file");
-        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let stdout = Identity::of(&stdout.metadata()?);
+        let stdout = Identity::of_stdout()?;
 
         // A capture holds the file's bytes too, so neither output is more public than the source.
         let mode = match metadata.is_file() {
@@ -130,7 +120,8 @@ impl Files {
     /// Returns the bytes that arrived, and what the fabric carried.
     fn copy(&self, arguments: &Arguments) -> anyhow::Result<(u64, Counters)> {
         let nodes = [arguments.from, arguments.to];
-        let testbed = Testbed::builder().seed(arguments.seed).build(nodes)?;
+        let builder = Testbed::builder().seed(arguments.seed);
+        let testbed = output::capturing(builder, self.capture.as_ref())?.build(nodes)?;
         let totals = self.stream(&testbed, arguments);
         let finished = testbed.finish();
         let totals = totals?;
@@ -139,13 +130,7 @@ impl Files {
     }
 
     fn stream(&self, testbed: &Testbed, arguments: &Arguments) -> anyhow::Result<(u64, Counters)> {
-        if let Some(capture) = &self.capture {
-            capture.write(|file| testbed.fabric().capture(file.try_clone()?))?;
-        }
-        let flush_capture = || match &self.capture {
-            Some(capture) => capture.write(|_| testbed.fabric().flush_capture()),
-            None => Ok(()),
-        };
+        let flush_capture = || output::flush_capture(testbed, self.capture.as_ref());
         let mut transfer = Transfer::connect(testbed, arguments.op)?;
         testbed
             .fabric()
@@ -167,6 +152,7 @@ impl Files {
             bytes += arrived.len() as u64;
             progress.set_position(bytes);
         }
+        transfer.disconnect();
         flush_capture()?;
         let counters = testbed.fabric().counters();
         Ok((bytes, counters))

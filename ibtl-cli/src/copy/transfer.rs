@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use ibtl_core::{Access, Buffer, RemoteRegion, SendRequest, Transport};
-use ibtl_sim::{Endpoint, Testbed};
+use ibtl_sim::{Endpoint, Faults, Testbed};
 
 /// The most that one request carries, and so the most of the file that is held at once.
 pub const PIECE_BYTES: usize = 1 << 20;
@@ -35,7 +35,7 @@ pub struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     pub fn connect(testbed: &'a Testbed, method: Method) -> anyhow::Result<Self> {
-        let [source, sink] = testbed.pair(Transport::Rc)?;
+        let [source, sink] = testbed.pair(Transport::Rc).context("cannot connect")?;
         let buffer = |end: &Endpoint| end.pd.buffer(PIECE_BYTES);
         let region = |end: &Endpoint, rights| {
             let memory = end.pd.hca().allocate(PIECE_BYTES)?;
@@ -52,6 +52,13 @@ impl<'a> Transfer<'a> {
             sink,
             staging,
         })
+    }
+
+    /// Ends the connection, on a fabric that loses nothing more.
+    pub fn disconnect(self) {
+        self.testbed.fabric().set_faults(Faults::default());
+        drop(self.source);
+        self.testbed.run_until_idle();
     }
 
     /// Moves `piece` across, and sets `arrived` to what came out of the far node's memory.

@@ -48,11 +48,9 @@ fn the_same_seed_gives_the_same_capture_with_each_packet_once() {
 fn a_failed_copy_leaves_its_capture_with_the_first_try_and_seven_retries() {
     let scratch = Scratch::with_source(1);
     scratch.fails("copy src dst --loss 1 --pcap pcap", "retry");
-    assert!(
-        scratch
-            .succeeds("decode pcap")
-            .ends_with("\n8 packets, 0 bad\n")
-    );
+    let listing = scratch.succeeds("decode pcap");
+    assert_eq!(listing.matches("RC Write Only").count(), 8, "{listing}");
+    assert!(listing.ends_with(" packets, 0 bad\n"));
 }
 
 #[test]
@@ -76,5 +74,7 @@ fn tshark_finds_every_packet_well_formed() {
             let [_, packets, _] = scratch.copies(&options);
             assert_eq!(count(well_formed), packets, "{options}");
         }
+        // Whatever the loss: REQ, REP, RTU, DREQ and DREP, once each.
+        assert_eq!(count("infiniband.mad.mgmtclass == 7"), 5, "{pairing}");
     }
 }

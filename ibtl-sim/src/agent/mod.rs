@@ -18,6 +18,7 @@ use ibtl_wire::mad::{
 };
 use ibtl_wire::{Guid, Lid, Mtu, PortState};
 
+use crate::device::Label;
 pub(crate) use counters::PortError;
 pub(crate) use forwarding::Forwarding;
 use port::Role;
@@ -163,6 +164,14 @@ impl Agent {
 
     pub fn set_description(&mut self, description: NodeDescription) {
         self.description = description;
+    }
+
+    pub fn set_label(&mut self, label: &Label) {
+        (self.node.set_node_guid(label.guid)).set_system_image_guid(label.guid);
+        self.description = label.description.clone();
+        for (port, &guid) in self.ports.iter_mut().zip(&label.port_guids) {
+            port.guids[0] = guid;
+        }
     }
 
     /// Notes that the physical link of a port came up or went down.

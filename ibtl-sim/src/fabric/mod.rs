@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use ibtl_wire::Guid;
 
-use crate::device::{Bus, Card, CardSetup, Chip, Device, Violation};
+use crate::device::{Bus, Card, CardSetup, Chip, Device, Label, Violation};
 use crate::random::Random;
 use capture::CaptureWriter;
 pub use capture::{CaptureError, CaptureReader, Captured};
@@ -66,6 +66,11 @@ pub struct PortId {
 impl PortId {
     const fn new(device: usize, number: u8) -> Self {
         Self { device, number }
+    }
+
+    /// Another port of the same device.
+    pub(crate) const fn sibling(self, number: u8) -> Self {
+        Self { number, ..self }
     }
 }
 
@@ -159,6 +164,11 @@ impl Fabric {
     pub fn add_switch(&mut self, ports: u8) -> SwitchId {
         let switch = catalog::switch(self.next_guid(), ports);
         SwitchId(self.add(Model::Switch(switch)))
+    }
+
+    /// Gives the device that has `port` other GUIDs and another description.
+    pub(crate) fn set_label(&mut self, port: PortId, label: &Label) {
+        self.touch(port.device).device().set_label(label);
     }
 
     /// A generator for a host, decided by the fabric's seed.

@@ -180,7 +180,8 @@ impl HermonCard {
             return Ok(Reply::Nothing);
         }
         let port = stat_cfg::modifier::PORT.extract(command.input_modifier);
-        let guid = self.guid.get() + u64::from(self.hca.ports.check(board, port)?);
+        let port = self.hca.ports.check(board, port)?;
+        let guid = self.hca.ports.guid(port).get();
         let mut output = vec![0; stat_cfg::SIZE];
         stat_cfg::GUID_HIGH.set(&mut output, (guid >> u32::BITS) as u32);
         stat_cfg::GUID_LOW.set(&mut output, guid as u32);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ibtl_wire::packet::Packet;
-use ibtl_wire::{Guid, Lid, Qpn};
+use ibtl_wire::{Lid, Qpn};
 use mlx_common::hw::command::Status;
 use mlx_common::hw::eqe::{self, EventType};
 use mlx_common::hw::pci::{REGISTER_BAR, RESET, RESET_VALUE};
@@ -18,7 +18,7 @@ use super::memory::Memory;
 use super::port::PortNews;
 use super::rule::Rule;
 use super::silicon::Silicon;
-use crate::device::{Card, CardFault, CardSetup, Device, Violation};
+use crate::device::{Card, CardFault, CardSetup, Device, Label, Violation};
 use crate::pci::Function;
 use crate::random::Random;
 use crate::transport::{Engine, QpState, Queue};
@@ -30,7 +30,6 @@ const RESET_TIME: Duration = Duration::from_secs(1);
 const FIRMWARE_STOPPED: u32 = 1;
 
 pub(crate) struct MlxCard<S: Silicon> {
-    pub guid: Guid,
     pub pci: Function,
     pub hca: Hca<S>,
     pub(super) hcr: CommandRegister,
@@ -45,7 +44,6 @@ impl<S: Silicon> MlxCard<S> {
         let silicon = make_chip(&mut board.random);
         let ports = silicon.ports(setup.guid);
         Self {
-            guid: setup.guid,
             pci: Function::new(silicon.identity(), setup.bus),
             hca: Hca::new(Memory::new(board, silicon), ports),
             hcr: CommandRegister::default(),
@@ -244,6 +242,10 @@ impl<S: Silicon> Device for MlxCard<S> {
 
     fn look_again(&mut self, time: Duration) {
         self.hca.watch.plan(time);
+    }
+
+    fn set_label(&mut self, label: &Label) {
+        self.hca.ports.set_label(label);
     }
 
     fn preset_port(&mut self, _: Duration, port: u8, lid: Lid) {

@@ -2,13 +2,14 @@
 
 use ibtl_wire::mad::{Mad, NodeDescription, PortCapabilities};
 use ibtl_wire::packet::{Bth, Deth, Headers, Lrh, Opcode, Packet};
-use ibtl_wire::{Gid, Lid, Mtu, PKey, Psn, QKey, Qpn, ServiceLevel};
+use ibtl_wire::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn, ServiceLevel};
 use mlx_common::hw::command::Status;
 use mlx_common::hw::mad_ifc::{self, modifier};
 
 use super::board::Board;
 use super::rule::Rule;
 use crate::agent::{Agent, Identity, MadOrigin, PortError, PortEvent, PortLimits};
+use crate::device::Label;
 use crate::transport::{PortStatus, Violation};
 
 /// What a port wants its card to pass on.
@@ -90,6 +91,16 @@ impl Ports {
         if settings.reset_qkey_violations {
             self.agent.reset_q_key_violations(port);
         }
+    }
+
+    pub fn set_label(&mut self, label: &Label) {
+        self.agent.set_label(label);
+    }
+
+    /// The GUID of a port that exists.
+    pub fn guid(&self, port: u8) -> Guid {
+        let gid = self.agent.port(port).and_then(|port| port.gid(0));
+        gid.unwrap_or_default().guid()
     }
 
     pub fn set_description(&mut self, description: NodeDescription) {

@@ -12,7 +12,7 @@ use ibtl_wire::packet::{self, Lrh, Packet, VCRC_LEN};
 use ibtl_wire::{Guid, Lid, Mtu, PortState};
 
 use crate::agent::{Agent, Identity, Port, PortError, PortLimits};
-use crate::device::Device;
+use crate::device::{Device, Label};
 use queue::OutputQueue;
 
 /// The port behind which the switch's agent sits.
@@ -197,6 +197,10 @@ impl Device for Switch {
 
     fn next_deadline(&self) -> Option<Duration> {
         self.outputs.iter().filter_map(OutputQueue::expiry).min()
+    }
+
+    fn set_label(&mut self, label: &Label) {
+        self.agent.set_label(label);
     }
 
     fn preset_port(&mut self, _now: Duration, _port: u8, lid: Lid) {

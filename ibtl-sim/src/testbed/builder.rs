@@ -11,9 +11,22 @@ use super::{Cause, Failure, Node, Testbed};
 use crate::device::Chip;
 use crate::fabric::{Fabric, PortId, SharedFabric};
 use crate::host::{Signalling, SimHost};
+use crate::topology::{End, Kind, Topology};
 
 /// The adapter ports on one switch, which keeps one more for the way to the others.
 const PORTS_PER_LEAF: usize = 64;
+
+#[derive(Clone, Debug)]
+enum Capture {
+    Path(PathBuf),
+    File(Arc<File>),
+}
+
+/// The hosts on a fabric, and the ports of theirs that have a cable.
+struct Cabling {
+    hosts: Vec<Arc<SimHost>>,
+    cabled: Vec<(usize, u8)>,
+}
 
 /// The settings of a [`Testbed`].
 #[derive(Clone, Debug)]
@@ -22,7 +35,8 @@ pub struct TestbedBuilder {
     seed: u64,
     signalling: Signalling,
     profile: Profile,
-    capture: Option<PathBuf>,
+    capture: Option<Capture>,
+    is_managed: bool,
     cabled_ports: u8,
     time_limit: Duration,
     allows_leaks: bool,
@@ -35,6 +49,7 @@ impl Default for TestbedBuilder {
             signalling: Signalling::default(),
             profile: Profile::default(),
             capture: None,
+            is_managed: true,
             cabled_ports: 1,
             time_limit: Duration::from_secs(120),
             allows_leaks: false,
@@ -60,8 +75,21 @@ impl TestbedBuilder {
 
     /// Records every packet in a pcap file, which replaces any at `path`.
     pub fn capture(self, path: impl Into<PathBuf>) -> Self {
-        let capture = Some(path.into());
+        let capture = Some(Capture::Path(path.into()));
         Self { capture, ..self }
+    }
+
+    /// [`capture`](Self::capture), into a file that is open.
+    pub fn capture_into(self, file: File) -> Self {
+        let capture = Some(Capture::File(Arc::new(file)));
+        Self { capture, ..self }
+    }
+
+    /// Runs no subnet manager, and opens no port. LIDs, Active ports and routes are preset, and QP0
+    /// and QP1 are left to the test.
+    pub fn unmanaged(mut self) -> Self {
+        self.is_managed = false;
+        self
     }
 
     /// Cables each card's second port too.
@@ -87,14 +115,64 @@ impl TestbedBuilder {
     /// # Panics
     /// If there are more than 16,000 cables.
     pub fn build(self, chips: impl IntoIterator<Item = Chip>) -> Result<Testbed, Failure> {
+        self.assemble(|fabric| {
+            let hosts = Vec::from_iter(chips.into_iter().map(|chip| self.host(fabric, chip)));
+            let ports = |node| (1..=self.cabled_ports).map(move |port| (node, port));
+            let cabled = Vec::from_iter((0..hosts.len()).flat_map(ports));
+            let ports = cabled
+                .iter()
+                .map(|&(node, port)| hosts[node].card().port(port));
+            cable(&mut fabric.lock(), &Vec::from_iter(ports));
+            Cabling { hosts, cabled }
+        })
+    }
+
+    /// Brings up one node for each adapter of `topology`, in the order in which it names them, with
+    /// its switches and its cables.
+    pub fn build_topology(self, topology: &Topology) -> Result<Testbed, Failure> {
+        self.assemble(|fabric| {
+            let (mut hosts, mut cabled, mut devices) = (Vec::new(), Vec::new(), Vec::new());
+            for (kind, label) in &topology.devices {
+                let (first_port, node) = match *kind {
+                    Kind::Switch { ports } => (fabric.lock().add_switch(ports).port(1), None),
+                    Kind::Adapter(chip) => {
+                        let host = hosts.push_mut(self.host(fabric, chip));
+                        (host.card().port(1), Some(hosts.len() - 1))
+                    }
+                };
+                fabric.lock().set_label(first_port, label);
+                devices.push((first_port, node));
+            }
+            for ends in &topology.cables {
+                let [one, other] = ends.map(|End { device, port }| {
+                    let (first_port, node) = devices[device];
+                    cabled.extend(node.map(|node| (node, port)));
+                    first_port.sibling(port)
+                });
+                fabric.lock().connect(one, other);
+            }
+            cabled.sort_unstable();
+            Cabling { hosts, cabled }
+        })
+    }
+
+    fn host(&self, fabric: &SharedFabric, chip: Chip) -> Arc<SimHost> {
+        Arc::new(SimHost::new(fabric, chip, self.signalling))
+    }
+
+    fn assemble(&self, lay: impl FnOnce(&SharedFabric) -> Cabling) -> Result<Testbed, Failure> {
         let mut testbed = Testbed {
             fabric: SharedFabric::new(Fabric::new(self.seed)),
+            manager: Default::default(),
             nodes: Vec::new(),
+            is_managed: self.is_managed,
+            pairs: Default::default(),
             seed: self.seed,
             time_limit: self.time_limit,
             allows_leaks: self.allows_leaks,
         };
-        match self.populate(&mut testbed, chips) {
+        let cabling = lay(&testbed.fabric);
+        match self.populate(&mut testbed, cabling) {
             Ok(()) => Ok(testbed),
             Err(failure) => {
                 // Whatever else the teardown finds follows from the first failure.
@@ -104,23 +182,20 @@ impl TestbedBuilder {
         }
     }
 
-    fn populate(
-        &self,
-        testbed: &mut Testbed,
-        chips: impl IntoIterator<Item = Chip>,
-    ) -> Result<(), Failure> {
+    fn populate(&self, testbed: &mut Testbed, cabling: Cabling) -> Result<(), Failure> {
+        let Cabling { hosts, cabled } = cabling;
         let fail = |cause| Failure::new(self.seed, cause);
-        if let Some(path) = &self.capture {
-            let started = File::create(path).and_then(|file| testbed.fabric().capture(file));
+        if let Some(capture) = &self.capture {
+            let file = match capture {
+                Capture::Path(path) => File::create(path).map(Arc::new),
+                Capture::File(file) => Ok(file.clone()),
+            };
+            let started = file.and_then(|file| testbed.fabric().capture(file));
             started.map_err(Cause::Capture).map_err(fail)?;
         }
-        let host = |chip| Arc::new(SimHost::new(&testbed.fabric, chip, self.signalling));
-        let hosts = Vec::from_iter(chips.into_iter().map(host));
-        let ports = hosts
-            .iter()
-            .flat_map(|host| (1..=self.cabled_ports).map(|port| host.card().port(port)));
-        cable(&mut testbed.fabric(), &Vec::from_iter(ports));
-
+        if !self.is_managed {
+            testbed.fabric().preset_subnet();
+        }
         for (node, host) in hosts.into_iter().enumerate() {
             match Node::attach(host.clone(), &self.profile) {
                 Ok(attached) => testbed.nodes.push(attached),
@@ -134,6 +209,9 @@ impl TestbedBuilder {
                     }));
                 }
             }
+        }
+        if self.is_managed {
+            testbed.bring_up_subnet(&cabled)?;
         }
         testbed.check(testbed.settle())
     }
@@ -155,5 +233,4 @@ fn cable(fabric: &mut Fabric, ports: &[PortId]) {
             fabric.connect(leaf.port(uplink), spine.port(branch));
         }
     }
-    fabric.preset_subnet();
 }

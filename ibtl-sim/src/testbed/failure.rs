@@ -16,6 +16,8 @@ pub enum Cause {
     Violation { node: usize, violation: Violation },
     #[error("node {node} did not attach: {error}")]
     Attach { node: usize, error: Error },
+    #[error("node {node} did not join the subnet: {error}")]
+    Subnet { node: usize, error: ibcm::Error },
     #[error("node {node} did not detach: {error}")]
     Detach { node: usize, error: Error },
     #[error("node {node} leaks {pages} pages of DMA memory, or a handle outlives the testbed")]
@@ -26,6 +28,13 @@ pub enum Cause {
     TimeLimit(Duration),
     #[error("cannot write the capture: {0}")]
     Capture(io::Error),
+}
+
+impl Cause {
+    pub(super) fn subnet(node: usize, error: impl Into<ibcm::Error>) -> Self {
+        let error = error.into();
+        Self::Subnet { node, error }
+    }
 }
 
 /// A [`Cause`], with the seed that replays it.

@@ -5,20 +5,25 @@ mod endpoint;
 mod failure;
 mod node;
 mod run;
+mod subnet;
 mod threads;
 
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use ibtl_core::Error;
 
 use crate::device::{Chip, Violation};
 use crate::fabric::{FabricGuard, SharedFabric};
+use crate::lock;
 pub use builder::TestbedBuilder;
 pub use endpoint::Endpoint;
 pub use failure::{Cause, Failure};
 pub use node::Node;
 
-/// Nodes on one subnet, each with a card, its driver and a framework, and with Active ports.
+/// Nodes on one subnet, each with a card, its driver and a framework, and with Active ports. The
+/// first runs the subnet manager.
 ///
 /// Time is virtual. It passes while a verb waits for firmware, and in
 /// [`block_on`](Self::block_on), [`run_for`](Self::run_for) and
@@ -28,7 +33,11 @@ pub use node::Node;
 /// then fails the test, with the seed that replays it.
 pub struct Testbed {
     fabric: SharedFabric,
+    manager: Mutex<Option<subnet::Seat>>,
     nodes: Vec<Node>,
+    is_managed: bool,
+    /// How many pairs it has made, so that each has a service of its own.
+    pairs: AtomicU64,
     seed: u64,
     time_limit: Duration,
     allows_leaks: bool,
@@ -68,9 +77,41 @@ impl Testbed {
         self.fabric.now()
     }
 
-    /// Detaches a node's adapter, unless that has been done, and brings the card up again.
-    pub fn reattach(&mut self, index: usize) -> Result<(), Error> {
-        self.nodes[index].reattach()
+    /// Detaches a node's adapter, unless that has been done, and brings the card up again. If the
+    /// subnet manager ran there, a new one starts.
+    pub fn reattach(&mut self, node: usize) -> Result<(), Failure> {
+        if self.is_managed {
+            // Dropped connections end first, or a peer would take the card's next one for stale.
+            self.run_to(self.now() + AFTERMATH);
+        }
+        self.check(self.detach(node))?;
+        let attached = self.nodes[node].reattach();
+        self.check(attached.map_err(|error| Cause::Attach { node, error }))?;
+        if !self.is_managed {
+            return Ok(());
+        }
+        self.open_ports(node)?;
+        let seat = lock(&self.manager).take_if(|seat| seat.node == node);
+        match seat.map(|seat| seat.port) {
+            Some(port) => self.start_manager(node, port),
+            None => self.sweep(),
+        }
+    }
+
+    /// An adapter stays while a freed queue pair's number is in timewait, which a timer ends.
+    fn detach(&self, node: usize) -> Result<(), Cause> {
+        let end = self.now().saturating_add(self.time_limit);
+        loop {
+            let Err(error) = self.nodes[node].detach() else {
+                return Ok(());
+            };
+            match self.nodes[node].framework().next_timer() {
+                Some(timer) if matches!(error, Error::InUse(_)) && timer.max(self.now()) < end => {
+                    self.run_to(timer.max(self.now()) + AFTERMATH);
+                }
+                _ => return Err(Cause::Detach { node, error }),
+            }
+        }
     }
 
     /// The rules broken so far, each with its node. Those taken no longer fail the test.
@@ -93,11 +134,8 @@ impl Testbed {
     }
 
     fn tear_down(&mut self) -> Result<(), Failure> {
-        let detached = self
-            .nodes
-            .iter()
-            .enumerate()
-            .map(|(node, it)| it.detach().map_err(|error| Cause::Detach { node, error }));
+        lock(&self.manager).take();
+        let detached = (0..self.nodes.len()).map(|node| self.detach(node));
         let detached = detached.fold(Ok(()), Result::and);
         // A card that has been told to stop shows now whether it did.
         self.fabric.wait_out(AFTERMATH);
@@ -128,7 +166,7 @@ impl Testbed {
     }
 }
 
-/// How long the fabric runs on after the last detach.
+/// How long the fabric runs on for the nodes to finish what they have begun.
 const AFTERMATH: Duration = Duration::from_millis(1);
 
 impl Drop for Testbed {

@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hermon_driver::Hermon;
+use ibcm::Cm;
+use ibmf::Port;
 use ibtl_core::{Error, Framework, Hca};
-use ibtl_wire::Lid;
+use ibtl_wire::{Gid, Lid};
 use mlx_common::Profile;
 use tavor_driver::Tavor;
 
@@ -28,6 +30,9 @@ pub struct Node {
     host: Arc<SimHost>,
     profile: Profile,
     hca: Hca,
+    /// Empty, and `None`, until the ports are opened.
+    ports: Vec<Port>,
+    cm: Option<Cm>,
     latest: Mutex<Run>,
 }
 
@@ -41,8 +46,19 @@ impl Node {
             hca: bring_up(&Framework::new(host.clone()), &host, profile)?,
             host,
             profile: profile.clone(),
+            ports: Vec::new(),
+            cm: None,
             latest: Mutex::default(),
         })
+    }
+
+    /// Opens its ports for management, so that a subnet manager can make them Active, and starts its
+    /// connection manager. A managed [`Testbed`](crate::Testbed) does this for its nodes.
+    pub fn open_ports(&mut self) -> Result<(), ibcm::Error> {
+        let ports = Port::open_all(&self.hca, &ibmf::Limits::default())?;
+        self.cm = Some(Cm::new(&ports, &ibcm::Limits::default())?);
+        self.ports = ports;
+        Ok(())
     }
 
     /// Detaches its adapter, unless that has been done.
@@ -54,8 +70,9 @@ impl Node {
         Ok(())
     }
 
+    /// Brings a detached card up again.
     pub(super) fn reattach(&mut self) -> Result<(), Error> {
-        self.detach()?;
+        (self.ports, self.cm) = (Vec::new(), None);
         self.hca = bring_up(self.framework(), &self.host, &self.profile)?;
         Ok(())
     }
@@ -75,14 +92,50 @@ impl Node {
         &self.host
     }
 
+    /// Its ports in order, once they are [open](Self::open_ports).
+    pub fn ports(&self) -> &[Port] {
+        &self.ports
+    }
+
+    /// One of those, counted from 1.
+    ///
+    /// # Panics
+    /// If it has no such port open, as in an unmanaged testbed.
+    #[track_caller]
+    pub fn port(&self, number: u8) -> &Port {
+        let port = self.ports.iter().find(|port| port.number() == number);
+        port.expect("the node has no such port open")
+    }
+
+    /// Its connection manager.
+    ///
+    /// # Panics
+    /// If its ports are not open, as in an unmanaged testbed.
+    #[track_caller]
+    pub fn cm(&self) -> &Cm {
+        self.cm.as_ref().expect("the node's ports are not open")
+    }
+
     /// The LID of a port.
     ///
     /// # Panics
     /// If that port was given none, because it has no cable.
+    #[track_caller]
     pub fn lid(&self, port: u8) -> Lid {
-        let port = self.host.card().port(port);
-        let lid = self.host.fabric().lock().preset_lid(port);
+        let lid = match self.ports.is_empty() {
+            true => (self.host.fabric().lock()).preset_lid(self.host.card().port(port)),
+            false => Some(self.port(port).info().lid).filter(|lid| lid.is_unicast()),
+        };
         lid.expect("the port has no cable")
+    }
+
+    /// The first GID of a port.
+    ///
+    /// # Panics
+    /// If it has no such port.
+    #[track_caller]
+    pub fn gid(&self, port: u8) -> Gid {
+        self.hca.gids(port).expect("the node has no such port")[0]
     }
 
     /// Pulls the cable of a port out, or puts it back.

@@ -49,7 +49,11 @@ impl Testbed {
     /// If a rule was broken.
     #[track_caller]
     pub fn run_for(&self, time: Duration) {
-        let end = self.now().saturating_add(time);
+        self.run_to(self.now().saturating_add(time));
+        expect(self.check(Ok(())));
+    }
+
+    pub(super) fn run_to(&self, end: Duration) {
         while self.now() < end {
             if self.fabric.follows_wall_clock() {
                 self.fabric.wait_out(end.saturating_sub(self.now()));
@@ -57,7 +61,6 @@ impl Testbed {
                 self.fabric().advance_to(next);
             }
         }
-        expect(self.check(Ok(())));
     }
 
     /// Runs everything until the devices have nothing left to do, retries included, and the nodes

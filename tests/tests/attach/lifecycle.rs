@@ -41,7 +41,10 @@ fn a_card_attaches_again_after_a_shut_down_and_after_a_drop() {
 
 #[test]
 fn one_testbed_holds_both_chips_and_attaches_each_again() {
-    let mut testbed = Testbed::new([Chip::Hermon, Chip::Tavor]).unwrap();
+    let mut testbed = Testbed::builder()
+        .unmanaged()
+        .build([Chip::Hermon, Chip::Tavor])
+        .unwrap();
     for node in 0..2 {
         let guid = testbed.node(node).hca().guid();
         testbed.reattach(node).unwrap();

@@ -87,6 +87,7 @@ impl Wire {
 impl Rig {
     pub fn new(chips: [Chip; 2], seed: u64, limits: &Limits) -> Self {
         let testbed = Testbed::builder()
+            .unmanaged()
             .seed(seed)
             .both_ports()
             .build(chips)

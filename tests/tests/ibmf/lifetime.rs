@@ -77,7 +77,11 @@ fn a_handler_may_detach_its_own_adapter() {
 #[test]
 fn the_agents_run_while_any_client_lives_and_the_port_opens_again_afterwards() {
     for chip in [Chip::Hermon, Chip::Tavor] {
-        let testbed = Testbed::builder().both_ports().build([chip]).unwrap();
+        let testbed = Testbed::builder()
+            .unmanaged()
+            .both_ports()
+            .build([chip])
+            .unwrap();
         let (hca, limits) = (testbed.node(0).hca(), Limits::default());
         let [first, second] = Port::open_all(hca, &limits).unwrap().try_into().unwrap();
         let manager = first.register(Class::SUBNET, Role::Manager).unwrap();
@@ -102,7 +106,10 @@ fn the_agents_run_while_any_client_lives_and_the_port_opens_again_afterwards() {
 
 #[test]
 fn a_task_runs_in_deferred_work_until_it_is_dropped() {
-    let testbed = Testbed::new([Chip::Hermon]).unwrap();
+    let testbed = Testbed::builder()
+        .unmanaged()
+        .build([Chip::Hermon])
+        .unwrap();
     let (framework, ticks) = (testbed.node(0).framework().clone(), Log::default());
     let tick = ticks.recorder();
     let task = Task::spawn(testbed.node(0).framework(), async move {

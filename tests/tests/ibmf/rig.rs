@@ -25,7 +25,7 @@ pub fn across_chips(test: impl Fn(&Rig)) {
 pub fn across_chips_with(builder: &TestbedBuilder, limits: &Limits, test: impl Fn(&Rig)) {
     for chips in [[Chip::Hermon, Chip::Tavor], [Chip::Tavor, Chip::Hermon]] {
         println!("from {} to {}", chips[0], chips[1]);
-        let testbed = builder.clone().build(chips).unwrap();
+        let testbed = builder.clone().unmanaged().build(chips).unwrap();
         let [near, far] = [0, 1].map(|it| Port::open(testbed.node(it).hca(), 1, limits).unwrap());
         test(&Rig { near, far, testbed });
     }

@@ -97,7 +97,10 @@ fn a_delivery_ends_with_the_last_ack_and_a_dropped_one_goes_on() {
 
 #[test]
 fn a_flood_of_starts_is_stopped_while_a_good_client_is_served() {
-    let testbed = Testbed::new([Chip::Hermon, Chip::Tavor, Chip::Hermon]).unwrap();
+    let testbed = Testbed::builder()
+        .unmanaged()
+        .build([Chip::Hermon, Chip::Tavor, Chip::Hermon])
+        .unwrap();
     let open = |index| Port::open(testbed.node(index).hca(), 1, &Limits::default()).unwrap();
     let [good, server, noisy] = [0, 1, 2].map(|it| open(it).register(CLASS, Role::Both).unwrap());
     server.set_handler(echo);

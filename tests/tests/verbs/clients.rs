@@ -48,7 +48,7 @@ fn listen(testbed: &Testbed) -> (Events<Told>, ClientRegistration) {
 
 #[apply(on_each_chip)]
 fn clients_are_told_of_adapters_that_come_and_go(rig: &Rig) {
-    let mut testbed = Testbed::new(rig.chips()).unwrap();
+    let mut testbed = Testbed::builder().unmanaged().build(rig.chips()).unwrap();
     let (log, registration) = listen(&testbed);
     let old = testbed.node(0).hca().clone();
     testbed.reattach(0).unwrap();

@@ -46,7 +46,7 @@ impl Rig {
     }
 
     pub fn built(builder: TestbedBuilder, chips: [Chip; 2]) -> Self {
-        let testbed = Rc::new(builder.both_ports().build(chips).unwrap());
+        let testbed = Rc::new(builder.unmanaged().both_ports().build(chips).unwrap());
         let [a, b] = [0, 1].map(|index| Node::new(&testbed, index));
         let tap = wire::Tap::new(&testbed);
         Self { a, b, testbed, tap }

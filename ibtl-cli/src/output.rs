@@ -1,14 +1,17 @@
-//! Files that the copy writes. None replaces what was there until it is whole.
+//! Files that a command writes. None replaces what was there until it is whole.
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use atomic_write_file::AtomicWriteFile;
+use ibtl_sim::{Testbed, TestbedBuilder};
 
+pub const READ_AND_WRITE_BITS: u32 = 0o666;
 /// The usual limit, less what the temporary name adds just before the rename.
 const LONGEST_NAME: usize = 255 - 8;
 
@@ -26,6 +29,11 @@ impl Identity {
             device: metadata.dev(),
             inode: metadata.ino(),
         })
+    }
+
+    pub fn of_stdout() -> io::Result<Option<Self>> {
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        Ok(Self::of(&stdout.metadata()?))
     }
 }
 
@@ -128,7 +136,7 @@ impl Output {
         write(file).with_context(|| cannot_write(&self.target.name))
     }
 
-    pub fn is_new(&self) -> bool {
+    fn is_new(&self) -> bool {
         self.target.existing.is_none()
     }
 
@@ -148,4 +156,27 @@ impl Output {
             Sink::Stream(_) => Ok(()),
         }
     }
+}
+
+/// Has a testbed record its packets from the first, if there is a `capture`.
+pub fn capturing(
+    builder: TestbedBuilder,
+    capture: Option<&Output>,
+) -> anyhow::Result<TestbedBuilder> {
+    Ok(match capture {
+        Some(capture) => builder.capture_into(capture.write(File::try_clone)?),
+        None => builder,
+    })
+}
+
+pub fn flush_capture(testbed: &Testbed, capture: Option<&Output>) -> anyhow::Result<()> {
+    capture.map_or(Ok(()), |it| it.write(|_| testbed.fabric().flush_capture()))
+}
+
+/// Passes on `error`. A capture helps to explain it, but is no reason to lose an older file.
+pub fn abandon(capture: Option<Output>, error: anyhow::Error) -> anyhow::Error {
+    if let Some(capture) = capture.filter(Output::is_new) {
+        let _ = capture.commit();
+    }
+    error
 }
