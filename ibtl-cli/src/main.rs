@@ -3,6 +3,7 @@
 mod console;
 mod copy;
 mod decode;
+mod discover;
 mod options;
 mod output;
 #[cfg(target_os = "linux")]
@@ -18,6 +19,7 @@ use clap::Parser;
 enum Command {
     Copy(copy::Arguments),
     Decode(decode::Arguments),
+    Discover(discover::Arguments),
     #[cfg(target_os = "linux")]
     Serve(serve_command::Arguments),
 }
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Copy(arguments)) => copy::run(&arguments),
         Ok(Command::Decode(arguments)) => decode::run(&arguments),
+        Ok(Command::Discover(arguments)) => discover::run(&arguments),
         #[cfg(target_os = "linux")]
         Ok(Command::Serve(arguments)) => serve_command::run(&arguments),
         Err(error) => return console::misuse(error),

@@ -1,7 +1,5 @@
 //! `decode`, on good captures and on others.
 
-use std::path::{Path, PathBuf};
-
 use crate::Scratch;
 
 const FILE_HEADER: &[u8] = b"\xd4\xc3\xb2\xa1\x02\0\x04\0\0\0\0\0\0\0\0\0\xff\xff\0\0\xc5\0\0\0";
@@ -94,9 +92,7 @@ fn a_file_of_another_kind_is_refused_by_name() {
 #[test]
 #[ignore = "needs the real capture"]
 fn the_real_capture_has_43_good_packets_and_one_flipped_bit_makes_one_bad() {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
-    let shared = std::env::var_os("IBTL_SHARED").map_or_else(beside, PathBuf::from);
-    let mut bytes = std::fs::read(shared.join("data/infiniband.pcap")).unwrap();
+    let mut bytes = std::fs::read(crate::shared("data/infiniband.pcap")).unwrap();
     let listing = decode(&bytes);
     assert_eq!(listing.lines().count(), 44);
     assert!(listing.ends_with("\n43 packets, 0 bad\n"));

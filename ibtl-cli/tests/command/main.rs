@@ -3,10 +3,11 @@
 mod captures;
 mod copy;
 mod decode;
+mod discover;
 mod files;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use tempfile::TempDir;
@@ -23,6 +24,13 @@ const PAIRINGS: [&str; 4] = [
 fn pattern(length: usize) -> Vec<u8> {
     let words = (1..).map(|index: u32| index.wrapping_mul(0x9e37_79b1));
     words.flat_map(u32::to_le_bytes).take(length).collect()
+}
+
+/// A file of the outside data.
+fn shared(name: &str) -> PathBuf {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
+    let folder = std::env::var_os("IBTL_SHARED").map_or_else(beside, PathBuf::from);
+    folder.join(name)
 }
 
 /// An empty directory in which the command runs.
