@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use crate::Error;
+use crate::exchange::SLOTS;
 
 /// The bounds on each queue pair of a port: QP0, QP1 and every alternate one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +58,8 @@ impl Limits {
             "the low water mark must be under the high one"
         } else if self.message_size.max(self.unsolicited_size) > LARGEST_MESSAGE {
             "a message has at most 1 GiB"
+        } else if self.transactions.saturating_add(self.transfers) > SLOTS {
+            "transactions and transfers together number at most 2^20"
         } else if self.window == 0 {
             "a window of 0 would admit no segment"
         } else {

@@ -47,6 +47,10 @@ impl Key {
         }
     }
 
+    pub fn transaction_id(&self) -> u64 {
+        self.id
+    }
+
     /// The peer that it counts against, if that peer opened it.
     pub fn opened_by(&self) -> Option<Lid> {
         (self.opener != Opener::Us).then_some(self.lid)

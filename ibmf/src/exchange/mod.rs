@@ -16,8 +16,8 @@ use ibtl_wire::mad::{Mad, Method, RmppStatus, Status};
 
 use ended::Ended;
 use key::Key;
-pub(crate) use table::Id;
 use table::Table;
+pub(crate) use table::{Id, SLOTS};
 use transaction::{Effects, Next, Transaction};
 pub(crate) use transaction::{Outcome, Purpose};
 
@@ -44,21 +44,18 @@ pub(crate) struct Exchange {
     /// it, and a flood starves neither.
     replies: VecDeque<(u64, Address, Message)>,
     outcomes: VecDeque<(Id, Outcome)>,
-    last_transaction_id: u64,
 }
 
 impl Exchange {
-    /// Transaction IDs start from the clock, so that they differ from those of an earlier opening.
     pub fn new(now: Duration, limits: Limits, has_rmpp: bool, port_tally: Arc<Tally>) -> Self {
         Self {
             limits,
             has_rmpp,
             port_tally,
-            table: Table::default(),
+            table: Table::new(now),
             ended: Ended::default(),
             replies: VecDeque::new(),
             outcomes: VecDeque::new(),
-            last_transaction_id: now.as_nanos() as u64,
         }
     }
 
@@ -74,14 +71,10 @@ impl Exchange {
     ) -> Result<Id, Error> {
         self.check(purpose, &message)?;
         let is_response = message.mad().method().is_response();
-        let needs_id = purpose == Purpose::Ask || message.is_segmented() && !is_response;
         let request = self.ended.get(now, &Key::outgoing(to, message.mad()));
         let window = request.filter(|_| is_response).map(|it| it.response_window);
 
         let mut transaction = Transaction::new(now, purpose, *to, message, retry, tally.clone());
-        if needs_id {
-            transaction.set_transaction_id(next_id(&mut self.last_transaction_id));
-        }
         transaction.begin(window.unwrap_or(1));
         let id = self.table.insert(transaction, &self.limits)?;
         if purpose == Purpose::Ask {
@@ -284,11 +277,7 @@ impl Exchange {
         let mut heard = None;
         match effects.next {
             Next::Continue => self.table.reindex(id),
-            Next::Restart => {
-                transaction.set_transaction_id(next_id(&mut self.last_transaction_id));
-                transaction.begin(1);
-                self.table.reindex(id);
-            }
+            Next::Restart => self.table.restart(id),
             Next::End(outcome) => {
                 match transaction.purpose {
                     Purpose::Listen => heard = outcome.ok().flatten(),
@@ -305,11 +294,6 @@ impl Exchange {
         }
         heard
     }
-}
-
-fn next_id(last: &mut u64) -> u64 {
-    *last = last.wrapping_add(1);
-    *last
 }
 
 /// A trap or a report that nobody takes is simply not acknowledged.
