@@ -122,7 +122,7 @@ impl Manager {
         request
             .set_guid(self.hca.guid())
             .set_qpn(qp.qpn())
-            .set_psn(terms.send_psn.get());
+            .set_psn(terms.receive_psn.get());
         request
             .set_transport(transport_code(qp.transport()).unwrap_or_default())
             .set_mtu(Some(terms.mtu));

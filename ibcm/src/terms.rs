@@ -22,12 +22,13 @@ pub(crate) struct Terms {
     pub access: Access,
     pub rnr_timer: RnrTimer,
     pub retry_count: u8,
-    pub send_psn: Psn,
+    /// Each end chooses the sequence number that it first receives.
+    pub receive_psn: Psn,
     pub initiator_depth: u8,
     pub responder_depth: u8,
     // The peer's side, once it has spoken.
     peer_qpn: Qpn,
-    receive_psn: Psn,
+    send_psn: Psn,
     rnr_retry: RnrRetry,
 }
 
@@ -52,7 +53,7 @@ impl Terms {
         qp: &QpControl,
         primary: Route,
         mtu: Mtu,
-        send_psn: Psn,
+        receive_psn: Psn,
         options: &Options,
     ) -> Self {
         let (info, is_reliable) = (qp.hca().info(), qp.transport() == Transport::Rc);
@@ -69,11 +70,11 @@ impl Terms {
                 },
             rnr_timer: options.rnr_timer,
             retry_count: options.retry_count,
-            send_psn,
+            receive_psn,
             initiator_depth: depth(options.initiator_depth, info.max_initiator_depth),
             responder_depth: depth(options.responder_depth, info.max_responder_depth),
             peer_qpn: Qpn::default(),
-            receive_psn: Psn::default(),
+            send_psn: Psn::default(),
             rnr_retry: RnrRetry::Times(0),
         }
     }
@@ -83,7 +84,7 @@ impl Terms {
         self.responder_depth = self.responder_depth.min(request.initiator_depth());
         self.retry_count = request.retry_count();
         self.peer_qpn = request.qpn();
-        self.receive_psn = Psn::new(request.psn());
+        self.send_psn = Psn::new(request.psn());
         self.rnr_retry = RnrRetry::from_code(request.rnr_retry());
     }
 
@@ -99,7 +100,7 @@ impl Terms {
         self.initiator_depth = self.initiator_depth.min(reply.responder_depth());
         self.responder_depth = reply.initiator_depth();
         self.peer_qpn = reply.qpn();
-        self.receive_psn = Psn::new(reply.psn());
+        self.send_psn = Psn::new(reply.psn());
         self.rnr_retry = RnrRetry::from_code(reply.rnr_retry());
         self.alternate
             .take_if(|_| reply.failover() != FAILOVER_ACCEPTED);

@@ -164,7 +164,7 @@ message! {
     transport, set_transport: u8 = 349, 2;
     /// Whether its acknowledgements carry credits.
     has_flow_control, set_flow_control: bool = 351, 1;
-    /// The first sequence number that it sends.
+    /// The first sequence number that it expects, so the one that the receiver sends first.
     psn, set_psn: u32 = 352, 24;
     /// The timeout within which the sender answers.
     local_timeout, set_local_timeout: u8 = 376, 5;
@@ -224,7 +224,7 @@ message! {
     remote_id, set_remote_id: u32 = 32, 32;
     /// The sender's queue pair.
     qpn, set_qpn: Qpn = 96, 24;
-    /// The first sequence number that it sends.
+    /// The first sequence number that it expects, so the one that the receiver sends first.
     psn, set_psn: u32 = 160, 24;
     /// How many reads and atomics it serves at once.
     responder_depth, set_responder_depth: u8 = 192, 8;

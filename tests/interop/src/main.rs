@@ -3,6 +3,7 @@
 //! `suites` lists the boots and their checks. Each boot gets a `lab`: a fabric with its `guest`s.
 //! The `exchange`s move checked data between two `endpoint`s, each Linux's or ours.
 
+mod cm;
 mod endpoint;
 mod exchange;
 mod guest;

@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
+use ibcm::Cm;
 use ibmf::{Limits, Port};
 use ibtl_sim::{Node, PortId};
 
@@ -17,6 +18,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// Its first port's agents answer, from a thread of deferred work, until it is dropped.
 pub struct Managed {
     pub port: Port,
+    pub cm: Cm,
     pub cable: PortId,
     is_done: Arc<AtomicBool>,
     worker: Option<JoinHandle<()>>,
@@ -25,6 +27,7 @@ pub struct Managed {
 impl Managed {
     pub fn start(node: &Node) -> Result<Self> {
         let port = Port::open(node.hca(), 1, &Limits::default())?;
+        let cm = Cm::new(std::slice::from_ref(&port), &ibcm::Limits::default())?;
         let is_done = Arc::new(AtomicBool::new(false));
         let (framework, done) = (node.framework().clone(), is_done.clone());
         let worker = thread::spawn(move || {
@@ -36,6 +39,7 @@ impl Managed {
         });
         Ok(Self {
             port,
+            cm,
             cable: node.host().card().port(1),
             is_done,
             worker: Some(worker),

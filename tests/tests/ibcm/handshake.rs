@@ -44,7 +44,7 @@ fn three_messages_connect_rc_and_uc_and_carry_private_data_both_ways() {
 #[test]
 fn each_queue_pair_gets_what_the_two_ends_agree_on() {
     across_chips(|rig| {
-        let [near, far] = rig.ends(Transport::Rc);
+        let ([near, far], wire) = (rig.ends(Transport::Rc), rig.tap(|_| true));
         let asked = Options::new()
             .read_depths(4, 1)
             .retry_count(3)
@@ -78,6 +78,9 @@ fn each_queue_pair_gets_what_the_two_ends_agree_on() {
             (far.receive_psn, near.receive_psn)
         );
         assert_ne!(near.send_psn, far.send_psn);
+        // As in Linux, a message names the first sequence number that its sender expects.
+        let request: ConnectRequest = wire.all()[0].mad.attribute();
+        assert_eq!(request.psn(), near.receive_psn.unwrap().get());
     });
 }
 
