@@ -32,9 +32,12 @@ impl Identity {
     }
 
     pub fn of_stdout() -> io::Result<Option<Self>> {
-        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        Ok(Self::of(&stdout.metadata()?))
+        Ok(Self::of(&stdout()?.metadata()?))
     }
+}
+
+fn stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
 /// A place to write that has been looked at, but not touched.
@@ -71,6 +74,10 @@ impl Target {
 
     fn sink(&self, mode: u32) -> anyhow::Result<Sink> {
         if let Some(metadata) = &self.existing {
+            // Others write to that file too, and the shell may have opened it to append.
+            if Identity::of_stdout()?.is_some_and(|it| Some(it) == self.identity()) {
+                return Ok(Sink::Stream(stdout()?));
+            }
             // A rename would also replace a file that is write-protected.
             let file = OpenOptions::new().write(true).open(&self.path)?;
             if !metadata.is_file() {
@@ -116,7 +123,7 @@ fn cannot_write(name: &Path) -> String {
 enum Sink {
     /// It has no name until it is committed, so not even a kill leaves anything behind.
     Staged(AtomicWriteFile),
-    /// A device or a pipe, which cannot be replaced.
+    /// A device, a pipe or the standard output, which cannot be replaced.
     Stream(File),
 }
 

@@ -169,6 +169,19 @@ fn a_copy_from_pipe_to_pipe_keeps_the_summary_out_of_the_data() {
 }
 
 #[test]
+fn a_file_behind_the_standard_output_keeps_what_others_write_to_it() {
+    let scratch = Scratch::new();
+    scratch.write("src", "copied ");
+    let mut log = File::create(scratch.path("log")).unwrap();
+    log.write_all(b"before ").unwrap();
+    let mut command = scratch.command("copy src /dev/stdout");
+    let output = command.stdout(log.try_clone().unwrap()).output().unwrap();
+    log.write_all(b"after").unwrap();
+    assert_eq!(scratch.read("log"), b"before copied after");
+    assert!(output.status.success() && output.stderr.starts_with(b"7 bytes, "));
+}
+
+#[test]
 fn a_closed_standard_output_is_no_failure() {
     let scratch = Scratch::with_source(10);
     for arguments in ["copy src dst --pcap pcap", "decode pcap"] {
