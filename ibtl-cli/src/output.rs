@@ -116,7 +116,7 @@ fn resolve(name: &Path) -> anyhow::Result<(PathBuf, Option<Metadata>)> {
     }
 }
 
-fn cannot_write(name: &Path) -> String {
+pub fn cannot_write(name: &Path) -> String {
     format!("cannot write {}", name.display())
 }
 

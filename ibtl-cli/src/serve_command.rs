@@ -1,8 +1,8 @@
 //! `ibtl serve`: one switch, and adapters for QEMU guests.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use ibtl_cli::serve::{Adapter, Event, MAX_ADAPTERS_PER_GUEST, Server, qemu_arguments};
 use ibtl_sim::{Chip, Fabric, Faults, SharedFabric};
 
+use crate::output::{Identity, cannot_write};
 use crate::{console, options};
 
 /// With both ports cabled, they fill 128 ports of the switch.
@@ -80,7 +81,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         count <= MAX_ADAPTERS,
         "at most {MAX_ADAPTERS} adapters can be served"
     );
-    // First, so that no signal can leave the sockets behind.
+    // A pipe waits here for its reader, so a signal must still be able to end the process.
+    let capture = arguments.pcap.as_deref().map(Capture::open).transpose()?;
+    // Before the sockets, so that no signal can leave them behind.
     let interrupted = Arc::new(AtomicBool::new(false));
     let flag = interrupted.clone();
     ctrlc::set_handler(move || flag.store(true, Relaxed))?;
@@ -99,6 +102,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         guests.push(adapters.with_context(cannot_listen)?);
     }
     let adapters = guests.concat();
+    if let Some(capture) = capture {
+        capture.begin(&mut fabric.lock())?;
+    }
     build_subnet(&mut fabric.lock(), &adapters, arguments)?;
 
     for adapters in &guests {
@@ -119,6 +125,38 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// It is written in place, so that it can be read while the server runs.
+struct Capture<'a> {
+    path: &'a Path,
+    file: File,
+}
+
+impl<'a> Capture<'a> {
+    /// An older capture stays whole until [`begin`](Self::begin).
+    fn open(path: &'a Path) -> Result<Self> {
+        let file = File::options().append(true).create(true).open(path);
+        let file = file.with_context(|| cannot_write(path))?;
+        let identity = Identity::of(&file.metadata()?);
+        ensure!(
+            identity.is_none() || identity != Identity::of_stdout()?,
+            "--pcap is the standard output, where QEMU's arguments go"
+        );
+        Ok(Self { path, file })
+    }
+
+    fn begin(self, fabric: &mut Fabric) -> Result<()> {
+        let Self { path, file } = self;
+        let begin = || {
+            if file.metadata()?.is_file() {
+                file.set_len(0)?;
+            }
+            fabric.capture(file)?;
+            fabric.flush_capture()
+        };
+        begin().with_context(|| cannot_write(path))
+    }
+}
+
 fn build_subnet(fabric: &mut Fabric, adapters: &[Adapter], arguments: &Arguments) -> Result<()> {
     let numbers = |adapter| (1..=arguments.ports).map(move |number| (adapter, number));
     let ports: Vec<(&Adapter, u8)> = adapters.iter().flat_map(numbers).collect();
@@ -128,11 +166,6 @@ fn build_subnet(fabric: &mut Fabric, adapters: &[Adapter], arguments: &Arguments
     }
     let faults = Faults::default().loss(arguments.loss);
     fabric.set_faults(faults.sparing_subnet_management());
-    if let Some(path) = &arguments.pcap {
-        let begun = File::create(path).and_then(|file| fabric.capture(BufWriter::new(file)));
-        let begun = begun.and_then(|()| fabric.flush_capture());
-        begun.with_context(|| format!("cannot write {}", path.display()))?;
-    }
     if arguments.preset {
         fabric.preset_subnet();
         for (adapter, number) in ports {

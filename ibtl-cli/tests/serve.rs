@@ -190,6 +190,35 @@ fn preset_lids_are_reported_and_the_capture_is_readable_at_once() {
 }
 
 #[test]
+fn a_capture_replaces_an_older_one() {
+    const HEADER_BYTES: u64 = 24;
+    let mut old = tempfile::NamedTempFile::new().unwrap();
+    old.write_all(&[0; 100]).unwrap();
+    let _serve = Serve::start(&format!("--pcap {}", old.path().display()), 1);
+    assert_eq!(old.as_file().metadata().unwrap().len(), HEADER_BYTES);
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_captures_reader() {
+    let folder = TempDir::new().unwrap();
+    let pipe = folder.path().join("pipe");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut serve = Serve::start(&format!("--pcap {}", pipe.display()), 0);
+    let status = format!("/proc/{}/status", serve.process.id());
+    eventually("the server to sleep", || {
+        fs::read_to_string(&status).unwrap().contains("(sleeping)")
+    });
+    assert_eq!(serve.stop(), (None, String::new()));
+    assert_eq!(serve.files(), 0);
+}
+
+#[test]
 fn the_next_guest_finds_the_card_as_new() {
     let mut serve = Serve::start("", 1);
     for _ in 0..3 {
@@ -294,6 +323,7 @@ fn bad_options_get_one_line_and_leave_nothing() {
         ("--ports 3", "--ports"),
         ("--loss 2", "from 0 to 1"),
         ("--pcap missing/out.pcap", "cannot write missing/out.pcap"),
+        ("--pcap /dev/stdout", "--pcap is the standard output"),
         (&crowded, "at most 15"),
         (&many, "at most 64"),
     ];
