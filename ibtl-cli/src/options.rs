@@ -12,7 +12,7 @@ pub fn chip_named(name: &str) -> Result<Chip, String> {
     let found = Chip::MODELS.iter().find(|chip| chip.name() == name);
     found.copied().ok_or_else(|| {
         let names = Vec::from_iter(Chip::MODELS.iter().map(|chip| chip.name()));
-        format!("expected {}", names.join(" or "))
+        format!("expected one of {}", names.join(", "))
     })
 }
 

@@ -56,6 +56,7 @@ pub struct Arguments {
     loss: f64,
     /// Decides the cards' random choices and the losses
     #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(allow_negative_numbers = true)]
     seed: u64,
     /// Record each packet as it leaves an adapter, for `ibtl decode` or Wireshark
     #[arg(long, value_name = "FILE")]

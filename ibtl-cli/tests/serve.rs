@@ -319,7 +319,8 @@ fn bad_messages_are_refused_and_the_socket_lives_on() {
 fn bad_options_get_one_line_and_leave_nothing() {
     let (crowded, many) = (["tavor"; 16].join(","), "tavor ".repeat(65));
     let cases = [
-        ("hermon,sinai", "expected hermon or tavor"),
+        ("hermon,sinai", "expected one of hermon, tavor, arbel"),
+        ("--seed -1", "invalid value '-1' for '--seed"),
         ("--ports 3", "--ports"),
         ("--loss 2", "from 0 to 1"),
         ("--pcap missing/out.pcap", "cannot write missing/out.pcap"),
