@@ -11,6 +11,7 @@ use crate::{Hca, Pd};
 /// The way that datagrams take to one port or group. A posted send keeps its handle alive.
 #[derive(Clone)]
 #[doc(alias = "ibt_ah_hdl_t", alias = "ibv_ah")]
+#[doc(alias = "ibt_free_ah", alias = "ibv_destroy_ah")]
 pub struct AddressHandle(Shared<AddressState>);
 
 struct AddressState {

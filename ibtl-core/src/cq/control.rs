@@ -90,7 +90,7 @@ impl CqControl {
     ///
     /// A handler that holds a handle to its own queue keeps that queue alive until
     /// [`clear_handlers`](Self::clear_handlers) or a detach.
-    #[doc(alias = "ibt_set_cq_handler")]
+    #[doc(alias = "ibt_set_cq_handler", alias = "ibv_get_cq_event")]
     pub fn set_completion_handler(&self, handler: impl Fn() + Send + Sync + 'static) {
         let handler = Arc::new(move |()| handler());
         self.0

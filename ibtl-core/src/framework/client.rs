@@ -10,7 +10,7 @@ use crate::Hca;
 use crate::handle::debug_by_getters;
 
 /// A part of the kernel that uses whatever adapters there are. It is called with no spin lock held.
-#[doc(alias = "ibt_clnt_modinfo_t")]
+#[doc(alias = "ibt_clnt_modinfo_t", alias = "ibv_get_async_event")]
 pub trait Client: Send + Sync + 'static {
     /// An adapter has come, or was there when the client was added. The caller of
     /// [`Framework::attach`] or [`Framework::add_client`] makes this call.

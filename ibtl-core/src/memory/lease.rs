@@ -75,6 +75,7 @@ impl LendingKey {
     /// Posting the request on a connected queue pair opens it, in time for the sends that follow. The
     /// request's own buffer is empty, and has the id of the lent one.
     #[doc(alias = "ibv_bind_mw")]
+    #[doc(alias = "IBT_WRC_BIND", alias = "IBT_WRC_FAST_REG_PMR")]
     pub fn lend(
         self,
         buffer: Buffer,
@@ -200,6 +201,7 @@ impl Lease {
     }
 
     /// The request that closes the loan: a local invalidation, or the window's unbinding.
+    #[doc(alias = "IBT_WRC_LOCAL_INVALIDATE", alias = "IBV_WR_LOCAL_INV")]
     pub fn close(&mut self) -> Result<SendRequest, Error> {
         // If the opening request were still about, it could run after this one.
         let state = self.0.get_mut().ok_or(Error::InUse("the lease"))?;

@@ -69,6 +69,7 @@ impl Piece {
 
 impl Hca {
     /// Allocates `len` zeroed bytes that start on a page.
+    #[doc(alias = "ibt_alloc_io_mem")]
     pub fn allocate(&self, len: usize) -> Result<Memory, Error> {
         check_not_empty(len)?;
         let pages = len.checked_next_multiple_of(PAGE_SIZE);
