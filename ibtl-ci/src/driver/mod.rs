@@ -59,6 +59,7 @@ pub enum Event {
     /// For this port.
     Port(u8, PortEvent),
     /// Events were lost, so any armed queue may have completions and any port may have changed.
+    /// None of them was one that [`CompletionQueue::event_taken`] has to count.
     Lost,
     /// The card has failed, vanished or let a command time out. It is reported once. Verbs fail from
     /// then on, and only [`Adapter::shut_down`] proves that DMA has stopped.
@@ -142,7 +143,8 @@ pub unsafe trait Adapter: Send + Sync + 'static {
     /// # Safety
     ///
     /// The card may use the pages, within the rights given, for the region's
-    /// [lifetime](self#lifetimes). An error means that it cannot, unless the adapter has failed.
+    /// [lifetime](self#lifetimes). An error means that it cannot, unless that is
+    /// [`Error::AdapterFailed`], [`Error::TimedOut`] or [`Error::AdapterGone`].
     unsafe fn register(&self, spec: &RegionSpec<'_>) -> Result<Box<dyn Region>, Error>;
 
     /// Control: makes an unbound type 1 window.

@@ -85,16 +85,22 @@ impl Hca {
     ) -> Result<R, Error> {
         let result = verb();
         self.framework().raise_work();
-        if result.is_err() && self.stop_if_failed()? {
-            verb()
-        } else {
-            result
+        match result {
+            Err(error) if self.stop_if_failed(error)? => verb(),
+            result => result,
         }
     }
 
-    /// After a failed verb: if the card itself has failed, stops it and returns true.
-    pub(crate) fn stop_if_failed(&self) -> Result<bool, Error> {
-        self.collect_events();
+    /// After a verb has given `error`: if the card itself has failed, stops it and returns true.
+    pub(crate) fn stop_if_failed(&self, error: Error) -> Result<bool, Error> {
+        // The driver's one event of the failure may be in another thread's hands, or behind a flood.
+        match error {
+            Error::AdapterFailed { .. } => self.declare_failed(error),
+            Error::TimedOut { .. } => self.declare_failed(Error::AdapterFailed {
+                cause: "a firmware command timed out",
+            }),
+            _ => self.collect_events(),
+        }
         if self.check_alive().is_ok() {
             return Ok(false);
         }

@@ -86,7 +86,7 @@ impl Registration<Memory> {
                 pd,
             }),
             Err(error) => {
-                if pd.hca().stop_if_failed().is_err() {
+                if pd.hca().stop_if_failed(error).is_err() {
                     memory.leak();
                 }
                 Err(Refused::new(error, memory))

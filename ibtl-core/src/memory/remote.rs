@@ -57,7 +57,9 @@ impl Pd {
                 memory: buffer,
                 pd,
             }))),
-            Err(error) if self.hca().stop_if_failed().is_ok() => Err(Refused::new(error, buffer)),
+            Err(error) if self.hca().stop_if_failed(error).is_ok() => {
+                Err(Refused::new(error, buffer))
+            }
             Err(error) => {
                 core::mem::forget(buffer);
                 Err(Refused::new(error, Buffer::empty(self)))
@@ -81,7 +83,7 @@ impl Pd {
 }
 
 /// The specification gives no remote right to change memory without the local one.
-fn with_local_right(mut rights: Access) -> Access {
+pub(super) fn with_local_right(mut rights: Access) -> Access {
     rights.set(
         Access::LOCAL_WRITE,
         !(rights - Access::REMOTE_READ).is_empty(),

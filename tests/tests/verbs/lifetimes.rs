@@ -234,3 +234,17 @@ fn a_card_that_will_not_free_an_object_is_reset_before_the_memory_goes(rig: &Rig
     assert!(matches!(hca.create_pd(), Err(Error::AdapterFailed { .. })));
     assert_eq!(rig.node(0).host().live_pages(), 0);
 }
+
+#[apply(on_each_chip)]
+fn memory_whose_registration_timed_out_comes_back_only_after_a_reset(rig: &Rig) {
+    let (spy, host) = (Spy::new(rig), rig.node(0).host());
+    let (pd, memory) = (spy.hca.create_pd().unwrap(), spy.hca.allocate(8).unwrap());
+    let pages = host.live_pages();
+    spy.withhold_events();
+    rig.node(0).inject(CardFault::HungCommand);
+    let refused = pd.expose(memory, Access::REMOTE).unwrap_err();
+    assert!(matches!(refused.error, Error::TimedOut { .. }));
+    assert_eq!(refused.value.len(), 8);
+    // The driver lets go of its own pages only once the card has stopped.
+    assert!(host.live_pages() < pages);
+}

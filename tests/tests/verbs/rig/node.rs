@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use ibtl_ci::driver::Adapter;
 use ibtl_core::*;
-use ibtl_sim::{PortId, Testbed};
+use ibtl_sim::{Chip, PortId, Profile, Testbed};
 use ibtl_wire::mad::{self, Mad, PKeyTable};
 
 #[derive(Clone)]
@@ -35,6 +36,15 @@ impl Node {
     /// Its host, its links and its card's faults.
     pub fn machine(&self) -> &ibtl_sim::Node {
         self.testbed.node(self.index)
+    }
+
+    /// Has a driver take its card again, after a detach.
+    pub fn bring_up(&self) -> Box<dyn Adapter> {
+        let (host, profile) = (self.machine().host().clone(), Profile::default());
+        match host.chip() {
+            Chip::Hermon => hermon_driver::Hermon::attach(host, &profile).unwrap(),
+            _ => tavor_driver::Tavor::attach(host, &profile).unwrap(),
+        }
     }
 
     pub fn has(&self, features: Features) -> bool {

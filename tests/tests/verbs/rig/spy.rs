@@ -1,15 +1,15 @@
 //! An adapter that stands between the core and a real driver, to watch or fail its QP verbs.
 
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ibtl_ci::driver::{
     Adapter, AddressHandle, CompletionQueue, Event, LendingKey, MAD_SIZE, PdNumber, QpSpec,
     QueuePair, Region, RegionSpec, SharedReceiveQueue,
 };
-use ibtl_ci::{Completion, DmaMemory, PostError, ReceiveRequest, SendRequest};
+use ibtl_ci::{Completion, DmaMemory, Operation, PostError, ReceiveRequest, SendRequest};
 use ibtl_core::*;
-use ibtl_sim::{Chip, Profile};
 
 use super::Rig;
 
@@ -20,16 +20,21 @@ pub enum Verb {
     Query,
     Reset,
     Destroy,
+    /// A fast registration with these rights is being posted.
+    FastRegister(Access),
 }
 
 type Hook = Arc<dyn Fn(Verb, &dyn QueuePair) -> Result<(), Error> + Send + Sync>;
 
 #[derive(Clone, Default)]
-struct Tap(Arc<Mutex<Option<Hook>>>);
+struct Tap {
+    hook: Arc<Mutex<Option<Hook>>>,
+    withholds_events: Arc<AtomicBool>,
+}
 
 impl Tap {
     fn call(&self, verb: Verb, qp: &dyn QueuePair) -> Result<(), Error> {
-        let hook = self.0.lock().unwrap().clone();
+        let hook = self.hook.lock().unwrap().clone();
         hook.map_or(Ok(()), |hook| hook(verb, qp))
     }
 }
@@ -44,14 +49,9 @@ impl Spy {
     pub fn new(rig: &Rig) -> Self {
         let node = rig.node(0);
         node.detach().unwrap();
-        let (host, profile) = (node.host().clone(), Profile::default());
-        let inner = match rig.chips()[0] {
-            Chip::Hermon => hermon_driver::Hermon::attach(host, &profile),
-            _ => tavor_driver::Tavor::attach(host, &profile),
-        };
         let tap = Tap::default();
         let adapter = Watched {
-            inner: inner.unwrap(),
+            inner: rig.a.bring_up(),
             tap: tap.clone(),
         };
         let hca = node.framework().attach(Box::new(adapter)).unwrap();
@@ -64,11 +64,16 @@ impl Spy {
         &self,
         hook: impl Fn(Verb, &dyn QueuePair) -> Result<(), Error> + Send + Sync + 'static,
     ) {
-        *self.tap.0.lock().unwrap() = Some(Arc::new(hook));
+        *self.tap.hook.lock().unwrap() = Some(Arc::new(hook));
     }
 
     pub fn unhook(&self) {
-        *self.tap.0.lock().unwrap() = None;
+        *self.tap.hook.lock().unwrap() = None;
+    }
+
+    /// From now on the core gets no events, as if another thread had taken each and been held up.
+    pub fn withhold_events(&self) {
+        self.tap.withholds_events.store(true, Ordering::Relaxed);
     }
 
     pub fn qp(&self, transport: Transport) -> (Qp, Cq) {
@@ -121,7 +126,6 @@ unsafe impl Adapter for Watched<Box<dyn Adapter>> {
         fn counters() -> AdapterCounters;
         fn enable_interrupts() -> Outcome<bool>;
         fn interrupt() -> bool;
-        fn next_event() -> Option<Event>;
         fn shut_down() -> Outcome;
         fn query_port(port: u8) -> Outcome<PortInfo>;
         fn read_pkeys(port: u8, table: &mut [PKey]) -> Outcome;
@@ -131,6 +135,7 @@ unsafe impl Adapter for Watched<Box<dyn Adapter>> {
         fn allocate_dma(len: usize) -> Outcome<Box<dyn DmaMemory>>;
         fn allocate_pd() -> Outcome<PdNumber>;
         fn create_window(pd: PdNumber) -> Outcome<Box<dyn LendingKey>>;
+        fn create_fast_key(pd: PdNumber, pages: usize) -> Outcome<Box<dyn LendingKey>>;
         fn create_address(pd: PdNumber, port: u8, to: &AddressVector) -> Outcome<Box<dyn AddressHandle>>;
         fn attach_multicast(group: Gid, qpn: Qpn) -> Outcome;
         fn detach_multicast(group: Gid, qpn: Qpn) -> Outcome;
@@ -142,6 +147,11 @@ unsafe impl Adapter for Watched<Box<dyn Adapter>> {
         unsafe fn register(spec: &RegionSpec<'_>) -> Outcome<Box<dyn Region>>;
         unsafe fn create_cq(entries: usize) -> Outcome<Arc<dyn CompletionQueue>>;
         unsafe fn create_srq(pd: PdNumber, requests: usize, segments: usize) -> Outcome<Arc<dyn SharedReceiveQueue>>;
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        let withheld = self.tap.withholds_events.load(Ordering::Relaxed);
+        self.inner.next_event().filter(|_| !withheld)
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec<'_>) -> Outcome<Arc<dyn QueuePair>> {
@@ -168,8 +178,19 @@ unsafe impl QueuePair for Watched<Arc<dyn QueuePair>> {
     }
 
     pass_on! {
-        unsafe fn post_sends(requests: &[SendRequest<'_>]) -> Result<(), PostError>;
         unsafe fn post_receives(requests: &[ReceiveRequest<'_>]) -> Result<(), PostError>;
+    }
+
+    unsafe fn post_sends(&self, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
+        for request in requests {
+            if let Operation::FastRegister(loan) = request.operation {
+                self.tap
+                    .call(Verb::FastRegister(loan.access), &*self.inner)
+                    .expect("a hook may not fail a post");
+            }
+        }
+        // SAFETY: the contracts are the same.
+        unsafe { self.inner.post_sends(requests) }
     }
 
     fn modify(&self, from: QpState, to: QpState, all: &QpAttributes, changed: Modify) -> Outcome {
