@@ -145,7 +145,8 @@ pub struct Loan<'a> {
     /// The range. A fast registration ignores its key, and starts in the first loaded page at the
     /// address's offset within a page.
     pub range: Segment,
-    /// What peers may do there.
+    /// What peers may do there. A fast registration that lets them write or use atomics needs
+    /// [`Access::LOCAL_WRITE`] too, which a bind ignores.
     pub access: Access,
 }
 

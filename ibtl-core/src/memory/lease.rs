@@ -7,6 +7,7 @@ use ibtl_ci::{Access, Error, Features, Loan, Operation, RemoteAddress, Segment, 
 use ibtl_wire::RKey;
 
 use super::owned::check_not_empty;
+use super::remote::with_local_right;
 use super::{Buffer, check_range, exposed};
 use crate::handle::{CardObject, Owned, Shared, debug_by_getters};
 use crate::{Hca, Pd, Refused, SendRequest};
@@ -281,7 +282,7 @@ impl LoanRequest {
                 key,
                 rkey: *rkey,
                 range,
-                access: *rights,
+                access: with_local_right(*rights),
             },
         }
     }

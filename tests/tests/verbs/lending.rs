@@ -316,3 +316,26 @@ fn tavor_names_the_feature_that_it_lacks(rig: &Rig) {
     let refusal = a.refusal(SendRequest::send_with_invalidate(a.buffer(0), RKey::new(1)));
     assert_eq!(refusal, Error::Unsupported(Features::INVALIDATION));
 }
+
+#[apply(between_hermons)]
+fn a_fast_registration_that_peers_may_change_has_local_write(rig: &Rig) {
+    let (spy, log) = (Spy::new(rig), Events::new());
+    let (qp, _cq) = spy.qp(Transport::Rc);
+    qp.advance(QpState::Rts, &towards_nobody(Transport::Rc))
+        .unwrap();
+    let write = log.handler();
+    spy.hook(move |verb, _| {
+        write(verb);
+        Ok(())
+    });
+    for (rights, local) in [
+        (Access::REMOTE_READ, Access::empty()),
+        (Access::REMOTE_WRITE, Access::LOCAL_WRITE),
+        (Access::REMOTE_ATOMIC, Access::LOCAL_WRITE),
+    ] {
+        let (key, buffer) = (qp.pd().create_fast_key(1), qp.pd().buffer(8));
+        let (_lease, request) = key.unwrap().lend(buffer.unwrap(), rights).unwrap();
+        qp.post_send(request).unwrap();
+        assert_eq!(log.take(), [Verb::FastRegister(rights | local)]);
+    }
+}
