@@ -16,7 +16,8 @@ pub trait Client: Send + Sync + 'static {
     /// [`Framework::attach`] or [`Framework::add_client`] makes this call.
     fn attached(&self, _hca: &Hca) {}
 
-    /// An adapter is about to go, and still works. The caller of [`Hca::detach`] makes this call.
+    /// An adapter is about to go, and still works: its events come until every client has returned.
+    /// The caller of [`Hca::detach`] makes this call.
     fn detaching(&self, _hca: &Hca) {}
 
     /// Something happened to a port, and the cached tables already show it. This is a handler.
@@ -53,8 +54,11 @@ impl Drop for ClientRegistration {
 
 #[derive(Default)]
 pub(super) struct Members {
-    /// Replaced whole, so that deferred work can walk it without a lock or an allocation.
+    /// Those that clients know of.
     pub(super) adapters: Arc<[Hca]>,
+    /// The same, and those whose clients are being told that they go. It is replaced whole, so that
+    /// deferred work can walk it without a lock or an allocation.
+    served: Arc<[Hca]>,
     clients: Vec<(u64, Arc<dyn Client>)>,
     next_serial: u64,
 }
@@ -100,6 +104,7 @@ impl Framework {
         let _turn = self.0.announcing.take(self.scheduler());
         let mut members = self.0.members.lock(self.scheduler());
         members.adapters = members.adapters.iter().chain([hca]).cloned().collect();
+        members.served = others(&members.served, hca).chain([hca.clone()]).collect();
         drop(members);
         self.tell_clients(|client| client.attached(hca));
     }
@@ -116,14 +121,20 @@ impl Framework {
         if !members.adapters.contains(hca) {
             return Ok(());
         }
-        members.adapters = members
-            .adapters
-            .iter()
-            .filter(|&other| other != hca)
-            .cloned()
-            .collect();
+        members.adapters = others(&members.adapters, hca).collect();
         drop(members);
         self.tell_clients(|client| client.detaching(hca));
-        may_leave().inspect_err(|_| self.admit(hca))
+        may_leave().inspect_err(|_| self.admit(hca))?;
+        let mut members = self.0.members.lock(self.scheduler());
+        members.served = others(&members.served, hca).collect();
+        Ok(())
     }
+
+    pub(super) fn served_adapters(&self) -> Arc<[Hca]> {
+        Arc::clone(&self.0.members.lock(self.scheduler()).served)
+    }
+}
+
+fn others(adapters: &[Hca], hca: &Hca) -> impl Iterator<Item = Hca> {
+    adapters.iter().filter(move |&other| other != hca).cloned()
 }

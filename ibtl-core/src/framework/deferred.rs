@@ -63,10 +63,16 @@ impl Framework {
             .deferred
             .served
             .store(self.0.work.read(), Ordering::Release);
-        let adapters = Arc::clone(&self.0.members.lock(self.scheduler()).adapters);
-        adapters.iter().for_each(|hca| hca.run_deferred());
+        self.served_adapters()
+            .iter()
+            .for_each(|hca| hca.run_deferred());
         self.0.timers.wake_through(self.scheduler(), self.now());
+        self.next_deadline()
+    }
 
+    /// When deferred work is next due, if nothing calls for it sooner.
+    fn next_deadline(&self) -> Option<Duration> {
+        let adapters = self.served_adapters();
         let alive = adapters.iter().filter(|hca| hca.check_alive().is_ok());
         let intervals = alive.map(|hca| {
             if hca.has_interrupts() {
@@ -117,7 +123,11 @@ impl Framework {
             None if self.has_work() => return,
             None => {}
         }
+        let is_idle = run.is_none();
         drop(run);
+        // A later run than the caller's may have given its deadline to a thread that has left.
+        let due = is_idle.then(|| self.next_deadline()).flatten();
+        let deadline = deadline.into_iter().chain(due).min();
         self.0
             .work
             .wait(self.scheduler(), seen, deadline.unwrap_or(Duration::MAX));

@@ -1,6 +1,7 @@
 //! Clients, ports and their cached tables.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ibtl_sim::{CardFault, Testbed};
 use ibtl_wire::mad::{self, Mad};
@@ -145,4 +146,55 @@ fn a_fatal_error_fails_waiters_and_posts_and_returns_the_buffers(rig: &Rig) {
         outcomes(&a.qp.destroy().unwrap()),
         all([1, 2], Status::Flushed)
     );
+}
+
+#[apply(on_each_chip)]
+fn a_client_can_wait_for_a_last_send_while_its_adapter_is_detaching(rig: &Rig) {
+    const LIMIT: Duration = Duration::from_secs(1);
+    let (a, b) = rig.rc();
+    b.offer(8);
+    let (qp, cq, log) = (a.qp.clone(), a.cq.clone(), Events::new());
+    let write = log.handler();
+    let take_leave = move |told| {
+        if let Told::Detaching { .. } = told {
+            let (framework, word) = (qp.hca().framework(), qp.pd().buffer(3).unwrap());
+            qp.post_send(SendRequest::send(word)).unwrap();
+            let start = framework.now();
+            let sent = framework.block_on(framework.timeout(LIMIT, cq.next()));
+            let status = sent.flatten().flatten().map(|sent| sent.status());
+            write((status, framework.now() - start < LIMIT / 100));
+        }
+    };
+    let _registration = a.hca.framework().add_client(Arc::new(Listener(take_leave)));
+    a.hca.detach().unwrap();
+    assert_eq!(log.take(), [(Ok(Status::Success), true)]);
+    assert_eq!(b.take().len(), 3);
+}
+
+#[apply(across_chips)]
+fn one_framework_serves_a_tavor_and_a_hermon_at_once(rig: &Rig) {
+    let framework = rig.a.hca.framework();
+    rig.node(1).detach().unwrap();
+    let second = framework.attach(rig.b.bring_up()).unwrap();
+    assert_eq!(framework.adapters(), [rig.a.hca.clone(), second.clone()]);
+    rig.run_until_idle();
+
+    let [(one, one_cq), (other, other_cq)] = [&rig.a.hca, &second].map(|hca| {
+        let (pd, cq) = (hca.create_pd().unwrap(), hca.create_cq(8).unwrap());
+        let qp = pd.create_qp(Transport::Rc, QpSizes::new(1, 1), &cq, &cq);
+        (qp.unwrap(), cq)
+    });
+    for (qp, peer, node) in [(&one, &other, &rig.b), (&other, &one, &rig.a)] {
+        let way = QpAttributes::new().path(node.path()).remote_qpn(peer.qpn());
+        qp.advance(QpState::Rts, &way).unwrap();
+    }
+    other.post_receive(other.pd().buffer(8).unwrap()).unwrap();
+    let mut message = one.pd().buffer(6).unwrap();
+    message.copy_from_slice(b"across");
+    one.post_send(SendRequest::send(message)).unwrap();
+    for cq in [other_cq, one_cq] {
+        let done = rig.block_on(cq.next()).unwrap();
+        assert_eq!(*done.into_result().unwrap(), *b"across");
+    }
+    second.detach().unwrap();
 }

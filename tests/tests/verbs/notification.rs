@@ -1,7 +1,8 @@
 //! Arming, handlers, futures and timers, with each way of taking interrupts.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -273,4 +274,30 @@ fn cleared_handlers_are_dropped_and_not_called(rig: &Rig) {
     b.qp.clear_event_handler();
     a.exchange(&b, 1);
     assert_eq!(Arc::strong_count(&token), 1);
+}
+
+#[test]
+fn a_worker_wakes_for_a_timer_that_another_threads_run_has_seen() {
+    #[derive(Default)]
+    struct Deadlines(Mutex<Vec<Duration>>);
+
+    // SAFETY: its clock stands still, and it calls nothing.
+    unsafe impl ibtl_ci::Scheduler for Deadlines {
+        fn now(&self) -> Duration {
+            Duration::ZERO
+        }
+
+        fn wait(&self, _: &AtomicU32, _: u32, deadline: Duration) {
+            self.0.lock().unwrap().push(deadline);
+        }
+    }
+
+    let deadlines = Arc::new(Deadlines::default());
+    let framework = Framework::new(deadlines.clone());
+    let the_workers = framework.run_deferred();
+    let (timer, due) = (framework.timer(|| ()), Duration::from_millis(5));
+    timer.set(due);
+    assert_eq!([the_workers, framework.run_deferred()], [None, Some(due)]);
+    framework.wait_for_work(the_workers);
+    assert_eq!(*deadlines.0.lock().unwrap(), [due]);
 }
