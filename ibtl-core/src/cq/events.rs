@@ -53,6 +53,11 @@ impl CqEvents {
 
     pub(crate) fn note_completion(&self, scheduler: &dyn Scheduler) -> bool {
         self.driver.event_taken();
+        self.suspect_completion(scheduler)
+    }
+
+    /// The card may have raised no event, so the driver must not count one.
+    pub(crate) fn suspect_completion(&self, scheduler: &dyn Scheduler) -> bool {
         self.completions.post(scheduler, ())
     }
 

@@ -115,7 +115,7 @@ impl Hca {
 
     fn assume_anything_happened(&self, scheduler: &dyn Scheduler) {
         for cq in self.all_cqs() {
-            if cq.note_completion(scheduler) {
+            if cq.suspect_completion(scheduler) {
                 self.schedule(Delivery::Cq(cq));
             }
         }

@@ -153,14 +153,15 @@ fn notice_of(kind: EventType, entry: &[u8]) -> Option<Notice> {
 pub(super) struct Drained {
     pub entries: u32,
     pub commands: bool,
-    pub catastrophe: bool,
+    /// Why the card cannot go on, if an entry says so.
+    pub failure: Option<&'static str>,
 }
 
 /// The event queue while there is one, and the events that have been taken from it.
 #[derive(Default)]
 pub(super) struct Inbox {
     ring: Option<Box<dyn EventRing>>,
-    /// The size of the ring, and the most that the backlog holds.
+    /// The size of the ring. The backlog holds as many, and as many again of completion events.
     entries: u32,
     backlog: VecDeque<Notice>,
     lost: bool,
@@ -169,7 +170,7 @@ pub(super) struct Inbox {
 impl Inbox {
     pub fn new(ring: Box<dyn EventRing>, entries: u32) -> Result<Self, Error> {
         let mut backlog = VecDeque::new();
-        backlog.try_reserve_exact(entries as usize)?;
+        backlog.try_reserve_exact(2 * entries as usize)?;
         Ok(Self {
             ring: Some(ring),
             entries,
@@ -183,7 +184,9 @@ impl Inbox {
     }
 
     fn push(&mut self, notice: Notice) {
-        if self.backlog.len() < self.entries as usize {
+        // Hermon's arming counts a CQ's events, so none may go missing. It raises one at a time.
+        let rings = 1 + usize::from(matches!(notice, Notice::Completion(_)));
+        if self.backlog.len() < rings * self.entries as usize {
             self.backlog.push_back(notice);
         } else {
             self.lost = true;
@@ -224,8 +227,11 @@ impl Inbox {
                     tokens.complete(eqe::COMMAND_TOKEN.get(&entry) as u16, outcome);
                     drained.commands = true;
                 }
-                Some(EventType::EqOverrun) => self.lost = true,
-                Some(EventType::LocalCatastrophic) => drained.catastrophe = true,
+                // Nothing says which commands have ended, or which CQs can be armed again.
+                Some(EventType::EqOverrun) => drained.failure = Some("its event queue overran"),
+                Some(EventType::LocalCatastrophic) => {
+                    drained.failure = Some("the card reported a catastrophic error");
+                }
                 kind => {
                     if let Some(notice) = kind.and_then(|kind| notice_of(kind, &entry)) {
                         self.push(notice);
@@ -290,9 +296,18 @@ mod tests {
 
     #[test]
     fn an_endless_flood_is_cut_off_and_reported_as_lost() {
-        let mut inbox = inbox(core::iter::repeat([0, 7, 0, 0]), 2);
-        inbox.drain(&mut Tokens::new(), true);
+        let mut inbox = inbox(core::iter::repeat([0, 7, 0, 0]), 1);
+        for _ in 0..3 {
+            inbox.drain(&mut Tokens::new(), true);
+        }
         let expected = [Event::Completion(7), Event::Completion(7), Event::Lost];
         assert_eq!(events(&mut inbox), expected);
+    }
+
+    #[test]
+    fn an_overrun_of_the_ring_is_a_failure_of_the_card() {
+        let mut inbox = inbox([[0x000f_0000, 0, 0, 0]].into_iter(), 8);
+        let drained = inbox.drain(&mut Tokens::new(), false);
+        assert_eq!(drained.failure, Some("its event queue overran"));
     }
 }

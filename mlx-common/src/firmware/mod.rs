@@ -207,8 +207,8 @@ impl<H: Host> Firmware<H> {
             state.counters.events += u64::from(drained.entries);
             (drained, look(state))
         });
-        if drained.catastrophe {
-            self.card.fail("the card reported a catastrophic error");
+        if let Some(cause) = drained.failure {
+            self.card.fail(cause);
         }
         if drained.commands {
             self.card.news.raise(self.card.host());

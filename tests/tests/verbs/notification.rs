@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use ibtl_sim::{Chip, Signalling, Testbed};
+use ibtl_sim::{Chip, Profile, Signalling, Testbed};
 
 use crate::rig::*;
 
@@ -274,6 +274,34 @@ fn cleared_handlers_are_dropped_and_not_called(rig: &Rig) {
     b.qp.clear_event_handler();
     a.exchange(&b, 1);
     assert_eq!(Arc::strong_count(&token), 1);
+}
+
+#[apply(on_each_chip)]
+fn queues_can_be_armed_after_more_events_than_the_driver_can_set_aside(rig: &Rig) {
+    // The event queue of this profile has 512 entries.
+    let profile = Profile::default().qps(32).cqs(32).srqs(8);
+    let rig = Rig::built(Testbed::builder().profile(profile), rig.chips());
+    let [(a, b), (quiet, its_peer), (flooding, _peer)] = [(); 3].map(|()| rig.rc());
+    a.cq.arm(Notify::Any).unwrap();
+    // Deferred work does not run, so each command's waiter sets the events aside.
+    for _ in 0..600 {
+        flooding.qp.pause(true).unwrap();
+        flooding.qp.unpause().unwrap();
+    }
+    a.qp.flush().unwrap();
+    a.offer_ids([1]);
+    let [failed_calls, quiet_calls] = [&a.cq, &quiet.cq].map(calls_of);
+    assert!((0..100).any(|_| a.state() == QpState::Error && a.drain().len() == 1));
+    rig.run_until_idle();
+    // Even a queue that was not armed is looked at, which shows that events were lost.
+    assert_eq!([failed_calls.take(), quiet_calls.take()], [[()]; 2]);
+
+    a.cq.arm(Notify::Any).unwrap();
+    quiet.cq.arm(Notify::Any).unwrap();
+    a.offer_ids([2]);
+    quiet.exchange(&its_peer, 1);
+    b.settle();
+    assert_eq!([failed_calls.take(), quiet_calls.take()], [[()]; 2]);
 }
 
 #[test]
