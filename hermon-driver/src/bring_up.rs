@@ -86,8 +86,8 @@ fn ask_for_small_pages<H: Host>(firmware: &Firmware<H>) -> Result<(), Error> {
     stat_cfg::CHANGE_PAGE_SIZE.set(&mut input, true);
     let command = Command::new(Opcode::ModStatCfg).variant(stat_cfg::SET);
     match firmware.run(command.input(&input)) {
-        Err(error) if !is_refusal(&error, Status::BadOpcode) => Err(error),
-        _ => Ok(()),
+        Err(error @ Error::Firmware { .. }) if !is_refusal(&error, Status::InternalError) => Ok(()),
+        result => result.map(drop),
     }
 }
 

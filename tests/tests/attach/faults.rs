@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ibtl_ci::driver::{Adapter, Event};
 use ibtl_ci::{Error, PAGE_SIZE, Resource};
-use ibtl_sim::{CardFault, Profile};
+use ibtl_sim::{CardFault, Chip, Profile, Signalling};
 
 use crate::rig::{INTERNAL_ERROR, Rig, on_each_card, register};
 
@@ -188,4 +188,23 @@ fn a_registration_that_fails_at_any_command_leaves_nothing_behind() {
         region.destroy().unwrap();
         assert_eq!(rig.host.live_pages(), pages);
     });
+}
+
+#[test]
+fn hermon_attaches_when_its_firmware_will_not_change_the_page_size() {
+    const BAD_PARAMETER: u8 = 3;
+    let rig = Rig::new(Chip::Hermon, Signalling::Msix, 0);
+    let refusing = |after| {
+        let status = BAD_PARAMETER;
+        rig.inject(CardFault::FailedCommand { after, status });
+        match rig.attach_with(&small()) {
+            Err(Error::Firmware { command, .. }) => Some(command),
+            attached => attached.map(|_| None).unwrap(),
+        }
+    };
+    let run_firmware = (0..100).find(|&after| refusing(after) == Some("RUN_FW"));
+    assert_eq!(
+        [1, 2].map(|later| refusing(run_firmware.unwrap() + later)),
+        [None, Some("QUERY_DEV_CAP")]
+    );
 }
