@@ -31,4 +31,5 @@ mod lifetimes;
 mod migration;
 mod notification;
 mod operations;
+mod races;
 mod states;
