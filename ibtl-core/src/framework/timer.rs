@@ -101,7 +101,14 @@ impl Timer {
     /// It never waits.
     pub fn set(&self, deadline: Duration) {
         let alarm = self.framework.alarm(deadline, &self.handler);
-        let earlier = self.alarm.lock(self.framework.scheduler()).replace(alarm);
+        let mut slot = self.alarm.lock(self.framework.scheduler());
+        // If another call has overtaken this one, this alarm may be spent already, and that one not.
+        let serial = |alarm: &Alarm| alarm.place.1;
+        let earlier = match slot.as_ref().map(serial) > Some(serial(&alarm)) {
+            true => Some(alarm),
+            false => slot.replace(alarm),
+        };
+        drop(slot);
         drop(earlier);
     }
 

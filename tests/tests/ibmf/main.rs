@@ -14,3 +14,4 @@ mod registrations;
 mod tables;
 mod transactions;
 mod transfers;
+mod wakeups;
