@@ -273,6 +273,10 @@ impl Machine {
                 self.deadline = Some(now + self.pace.response);
             }
             (DisconnectSent, _) => self.end(now, self.cause.clone(), out),
+            // Linux looks a timeout's rejection up by our ID, which it learns only from a reply.
+            (RequestReceived, _) => {
+                self.give_up(now, RejectReason::NO_RESOURCES, Error::TimedOut, out)
+            }
             _ => self.give_up(now, RejectReason::TIMEOUT, Error::TimedOut, out),
         }
     }

@@ -265,3 +265,18 @@ fn a_caller_that_gives_up_is_taken_out_of_the_backlog_and_fails_a_late_acceptanc
         assert_eq!(far.qp.state(), QpState::Reset);
     });
 }
+
+#[test]
+fn a_request_that_nobody_takes_is_rejected_so_that_linux_finds_the_connection() {
+    across_chips(|rig| {
+        let ([near, _], wire) = (rig.ends(Transport::Rc), rig.tap(|_| true));
+        let outcome = rig.testbed.block_on(rig.call(&near, &Options::new()));
+        assert_eq!(reason(outcome), RejectReason::NO_RESOURCES);
+        let request: ConnectRequest = wire.all()[0].mad.attribute();
+        let reject: ConnectReject = wire.of(ConnectReject::ID)[0].mad.attribute();
+        assert_eq!(
+            (reject.answered(), reject.remote_id()),
+            (Answered::REQUEST, request.local_id())
+        );
+    });
+}
