@@ -1,6 +1,7 @@
 //! Making connections, and refusing them.
 
-use ibtl_core::{Gid, Lid, Mtu, RnrRetry, RnrTimer};
+use ibmf::mad::PKeyTable;
+use ibtl_core::{Gid, Lid, Mtu, PKey, RnrRetry, RnrTimer};
 
 use crate::rig::*;
 
@@ -278,5 +279,26 @@ fn a_request_that_nobody_takes_is_rejected_so_that_linux_finds_the_connection() 
             (reject.answered(), reject.remote_id()),
             (Answered::REQUEST, request.local_id())
         );
+    });
+}
+
+#[test]
+fn a_limited_member_is_served_with_the_full_key_of_a_port_that_has_both() {
+    across_chips(|rig| {
+        for (cm, keys) in [(&rig.client, [0x7fff, 0]), (&rig.server, [0xffff, 0x7fff])] {
+            let table = PKeyTable::from_iter(keys.map(PKey::new));
+            let mut set = *Mad::set(0, &table).as_bytes();
+            assert!(cm.hca().process_mad(1, None, &mut set).unwrap());
+        }
+        rig.testbed.run_until_idle();
+        let (ends, mut path, options) = (rig.ends(Transport::Rc), rig.path(1), Options::new());
+        path.set_pkey(PKey::new(0x7fff));
+        let call = rig
+            .client
+            .connect_along(&ends[0].qp, &path, SERVICE, &options);
+        let (active, passive) = rig.testbed.block_on(both(call, rig.answer(&ends[1])));
+        let _connections = [active.unwrap(), passive.unwrap()];
+        assert_eq!(ends[1].qp.query().unwrap().1.pkey_index, Some(0));
+        rig.exchange(&ends);
     });
 }
