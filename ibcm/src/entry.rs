@@ -182,15 +182,20 @@ impl Entry {
 
     fn end(&self, error: Error) {
         // The user may destroy or reuse the queue pair as soon as it hears.
-        let (qp, life, backlog) = self.with(|state| {
+        let (qp, life, backlog, peer) = self.with(|state| {
             let is_aborted = state.machine.deadline().is_none();
             (
                 state.qp.take(),
                 state.life.take_if(|_| is_aborted),
                 core::mem::take(&mut state.backlog),
+                state.peer,
             )
         });
         drop((qp, life));
+        if let Some(peer) = peer {
+            // Timewait guards our own number. When the peer reuses its own is for it to say.
+            self.manager.with(|tables| tables.by_peer_qpn.remove(&peer));
+        }
         if let Some(backlog) = backlog.upgrade() {
             backlog.withdraw(self.id);
         }
@@ -203,11 +208,10 @@ impl Entry {
             self.with(|state| (state.life.take(), state.peer, state.machine.ids));
         drop(life);
         let entry = self.manager.with(|tables| {
-            if let Some((guid, qpn)) = peer {
-                tables.by_peer_qpn.remove(&(guid, qpn));
-                if tables.by_peer_id.get(&(guid, ids.remote)) == Some(&self.id) {
-                    tables.by_peer_id.remove(&(guid, ids.remote));
-                }
+            if let Some((guid, _)) = peer
+                && tables.by_peer_id.get(&(guid, ids.remote)) == Some(&self.id)
+            {
+                tables.by_peer_id.remove(&(guid, ids.remote));
             }
             tables.entries.remove(&self.id)
         });

@@ -60,7 +60,8 @@ pub(crate) struct Tables {
     pub entries: BTreeMap<u32, Arc<Entry>>,
     /// The passive connections, by the peer's adapter and ID: a request found here is a repetition.
     pub by_peer_id: BTreeMap<(Guid, u32), u32>,
-    /// By the peer's adapter and queue pair: another request from there makes the connection stale.
+    /// Those that have not ended, by the peer's adapter and queue pair: another request from there
+    /// makes one stale.
     pub by_peer_qpn: BTreeMap<(Guid, Qpn), u32>,
     pub listeners: BTreeMap<ServiceId, Arc<Backlog>>,
     pub offers: BTreeMap<ServiceId, Offer>,

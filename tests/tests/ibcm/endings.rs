@@ -123,3 +123,21 @@ fn an_adapter_that_goes_fails_its_listeners_and_connections() {
         assert_eq!(rig.server.listen(ServiceId::new(1), 1).unwrap_err(), gone);
     });
 }
+
+#[test]
+fn a_caller_that_heard_no_reply_tries_again_during_the_listeners_timewait() {
+    across_chips(|rig| {
+        let ([near, first], [_, second]) = (rig.ends(Transport::Rc), rig.ends(Transport::Rc));
+        let (clock, options) = (rig.client.hca().framework(), Options::new());
+        rig.tap(|mad| mad.attribute_id() != ConnectReply::ID);
+        let call = clock.timeout(Duration::from_millis(100), rig.call(&near, &options));
+        let (_, passive) = rig.testbed.block_on(both(call, rig.answer(&first)));
+        assert_eq!(reason(passive), RejectReason::TIMEOUT);
+
+        rig.tap(|_| true);
+        let ends = [near, second];
+        let _connections = rig.connect(&ends, &options);
+        assert_eq!(first.qp.connection_state(), ConnectionState::Closing);
+        rig.exchange(&ends);
+    });
+}
