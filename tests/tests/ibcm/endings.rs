@@ -141,3 +141,21 @@ fn a_caller_that_heard_no_reply_tries_again_during_the_listeners_timewait() {
         rig.exchange(&ends);
     });
 }
+
+#[test]
+fn a_request_to_disconnect_that_comes_in_place_of_the_rtu_is_answered() {
+    across_chips(|rig| {
+        let [near, far] = rig.ends(Transport::Rc);
+        let wire = rig.tap(|mad| mad.attribute_id() != ReadyToUse::ID);
+        let briefly = async {
+            let connection = rig.call(&near, &Options::new()).await.unwrap();
+            connection.disconnect().await;
+        };
+        let ((), passive) = rig.testbed.block_on(both(briefly, rig.answer(&far)));
+        assert_eq!(passive.unwrap_err(), Error::Disconnected);
+        assert_eq!(far.qp.state(), QpState::Error);
+        let [requests, replies] = [DisconnectRequest::ID, DisconnectReply::ID]
+            .map(|kind| Vec::from_iter(wire.of(kind).iter().map(|it| it.mad.transaction_id())));
+        assert_eq!((requests.len(), &requests), (1, &replies));
+    });
+}

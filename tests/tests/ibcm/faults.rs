@@ -1,8 +1,5 @@
 //! Lost, repeated, late and malformed messages.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use ibtl_core::Qpn;
 use ibtl_sim::{Chip, Faults};
 
@@ -60,6 +57,33 @@ async fn live(rig: &Rig, [near, far]: &[Endpoint; 2]) {
     both(client, server).await;
 }
 
+/// A request that waits until it is repeated, and is then refused as often as it comes.
+async fn be_refused(rig: &Rig, [near, _]: &[Endpoint; 2]) {
+    let clock = rig.server.hca().framework();
+    let server = async {
+        clock.sleep(Duration::from_secs(2)).await;
+        while let Ok(request) = clock
+            .timeout(Duration::from_secs(30), rig.listener.next())
+            .await
+        {
+            request.unwrap().reject(b"no").unwrap();
+        }
+    };
+    let hasty = Options::new().patience(Duration::from_millis(60), 4);
+    let (outcome, ()) = both(rig.call(near, &hasty), server).await;
+    assert_eq!(reason(outcome), RejectReason::CONSUMER);
+}
+
+/// Waits until a message of this kind has left, and gives the first.
+async fn first_of(rig: &Rig, wire: &Wire, kind: AttributeId) -> Seen {
+    let mut pause = Duration::from_micros(5);
+    while wire.of(kind).is_empty() {
+        rig.client.hca().framework().sleep(pause).await;
+        pause += pause / 16;
+    }
+    wire.of(kind).remove(0)
+}
+
 #[test]
 fn each_message_in_turn_may_be_dropped_repeated_or_delayed() {
     let kinds = [
@@ -70,6 +94,8 @@ fn each_message_in_turn_may_be_dropped_repeated_or_delayed() {
         AlternatePathResponse::ID,
         DisconnectRequest::ID,
         DisconnectReply::ID,
+        ReceiptAcknowledgement::ID,
+        ConnectReject::ID,
     ];
     let (soon, late) = (
         Some(Duration::from_micros(20)),
@@ -85,25 +111,26 @@ fn each_message_in_turn_may_be_dropped_repeated_or_delayed() {
         println!("seed {seed}: {kind:?} arrives {arrives}, again after {again:?}");
         let chips = [[Chip::Hermon, Chip::Tavor], [Chip::Tavor, Chip::Hermon]];
         let rig = Rig::new(chips[seed as usize / 3 % 2], seed, &Limits::default());
-        let was_seen = Arc::new(AtomicBool::new(false));
-        let mark = was_seen.clone();
+        let mut was_seen = false;
         let wire = rig.tap(move |mad| {
-            mad.attribute_id() != kind || mark.swap(true, Ordering::Relaxed) || arrives
+            mad.attribute_id() != kind || std::mem::replace(&mut was_seen, true) || arrives
         });
-        let clock = rig.client.hca().framework();
         let meddle = async {
-            let mut pause = Duration::from_micros(5);
-            while !was_seen.load(Ordering::Relaxed) {
-                clock.sleep(pause).await;
-                pause += pause / 16;
-            }
+            let first = first_of(&rig, &wire, kind).await;
             if let Some(time) = again {
-                clock.sleep(time).await;
-                rig.replay(&wire.of(kind)[0]);
+                rig.client.hca().framework().sleep(time).await;
+                rig.replay(&first);
             }
         };
-        rig.testbed
-            .block_on(both(live(&rig, &rig.ends(Transport::Rc)), meddle));
+        let exchange = async {
+            match kind {
+                ReceiptAcknowledgement::ID | ConnectReject::ID => {
+                    be_refused(&rig, &rig.ends(Transport::Rc)).await
+                }
+                _ => live(&rig, &rig.ends(Transport::Rc)).await,
+            }
+        };
+        rig.testbed.block_on(both(exchange, meddle));
         rig.assert_all_ends();
     }
 }
@@ -177,4 +204,34 @@ fn no_corruption_of_a_message_panics_or_leaves_anything_behind() {
     }
     drop((connections, ends));
     rig.assert_all_ends();
+}
+
+#[test]
+fn no_extreme_field_of_a_request_or_a_reply_harms_the_queue_pair_that_takes_it() {
+    // From behind the IDs to the private data, or to the alternate path's GIDs.
+    let fields = [(ConnectRequest::ID, 32..100), (ConnectReply::ID, 8..36)];
+    across_chips(|rig| {
+        let (clock, options) = (rig.client.hca().framework(), Options::new());
+        for (kind, places) in fields.clone() {
+            for (at, byte) in places.flat_map(|at| [(at, 0), (at, 0xff)]) {
+                println!("{kind:?} with {byte:#x} at {at}");
+                let [near, far] = rig.ends(Transport::Rc);
+                let wire = rig.tap(move |mad| mad.attribute_id() != kind);
+                let meddle = async {
+                    let seen = first_of(rig, &wire, kind).await;
+                    let mut mad = seen.mad.clone();
+                    mad.data_mut()[at] = byte;
+                    rig.forge(&seen, &mad);
+                    mad == seen.mad
+                };
+                let attempt = both(rig.call(&near, &options), rig.answer(&far));
+                let attempt = clock.timeout(Duration::from_millis(100), attempt);
+                let (outcome, is_unchanged) = rig.testbed.block_on(both(attempt, meddle));
+                assert!(!is_unchanged || matches!(outcome, Ok((Ok(_), Ok(_)))));
+                drop(outcome);
+                rig.testbed.run_until_idle();
+            }
+        }
+        rig.testbed.run_for(Duration::from_secs(150));
+    });
 }
