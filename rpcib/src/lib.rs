@@ -31,6 +31,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(test)]
+extern crate std;
 
 // RPC itself, on any transport.
 pub mod message;
@@ -51,6 +53,9 @@ mod peer;
 mod pool;
 mod server;
 mod transport;
+
+#[cfg(test)]
+mod samples;
 
 pub use bulk::Bulk;
 pub use client::{Call, Client};

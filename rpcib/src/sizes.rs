@@ -44,3 +44,29 @@ impl Sizes {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_stated_in_kibibytes_less_one() {
+        assert_eq!(Sizes::state(4096), [0xf6, 0xab, 0x0e, 0x18, 1, 0, 3, 3]);
+        assert_eq!(Sizes::state(256 * 1024)[6..], [255, 255]);
+    }
+
+    #[test]
+    fn each_way_takes_the_smaller_size_and_silence_means_the_least() {
+        let mut data = [9, 9, 9, 0xf6, 0xab, 0x0e, 0x18, 1, 1, 1, 7, 0];
+        assert_eq!(
+            Sizes::agree(4096, &data),
+            Sizes {
+                send: 4096,
+                receive: 2048
+            }
+        );
+        assert_eq!(Sizes::agree(4096, &data[..10]), Sizes::LEAST);
+        data[7] = 2;
+        assert_eq!(Sizes::agree(4096, &data), Sizes::LEAST);
+    }
+}

@@ -114,3 +114,48 @@ fn the_raw_api_posts_and_polls_without_allocating() {
         }
     }
 }
+
+#[test]
+fn an_inline_rpc_call_allocates_nothing_at_either_end() {
+    use std::task::{Context, Poll, Waker};
+
+    const NEXT: rpcib::Procedure = rpcib::Procedure::new(0x2000_0001, 1, 1);
+    for chip in [Chip::Hermon, Chip::Tavor] {
+        let builder = Testbed::builder().signalling(ibtl_sim::Signalling::None);
+        let testbed = builder.build([chip; 2]).unwrap();
+        let [near, far] = [0, 1]
+            .map(|it| rpcib::Transport::new(testbed.node(it).cm(), &Default::default()).unwrap());
+        let programs = rpcib::Programs::new().with(NEXT.program, 1, |request, results| {
+            results.put(request.arguments().get::<u32>()? + 1);
+            Ok(())
+        });
+        let _server = far.listen(rpcib::PORT, programs).unwrap();
+        let user = rpcib::AuthSys::new(b"host", 1, 2, &[3]).unwrap();
+        let client = near
+            .client(rpcib::Peer::new(testbed.node(1).gid(1)))
+            .with_auth(user);
+        for round in 0..4u32 {
+            assert_eq!(testbed.block_on(client.call(NEXT, &round)), Ok(round + 1));
+        }
+        for round in 0..200u32 {
+            let mut call = std::pin::pin!(client.call(NEXT, &round));
+            let mut outcome = Poll::Pending;
+            for _ in 0..10 {
+                // The devices allocate, so they run outside the count.
+                let software = allocations_in(|| {
+                    testbed
+                        .nodes()
+                        .iter()
+                        .for_each(|it| _ = it.framework().run_deferred());
+                    if outcome.is_pending() {
+                        outcome = call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+                    }
+                });
+                assert_eq!(software, 0, "{chip}");
+                let later = testbed.now() + std::time::Duration::from_micros(100);
+                testbed.fabric().advance_to(later);
+            }
+            assert_eq!(outcome, Poll::Ready(Ok(round + 1)));
+        }
+    }
+}

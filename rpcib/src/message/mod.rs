@@ -26,6 +26,8 @@
 
 mod auth;
 mod record;
+#[cfg(test)]
+mod tests;
 
 pub use auth::{Auth, AuthSys};
 pub use record::{RecordReader, record_mark};

@@ -21,6 +21,8 @@
 
 mod decode;
 mod encode;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub(crate) use decode::Placed;

@@ -1,5 +1,8 @@
 //! The transport header of RPC-over-RDMA version 1 (RFC 8166 4), read in place.
 
+#[cfg(test)]
+mod tests;
+
 use arrayvec::ArrayVec;
 use ibtl_core::{RKey, RemoteAddress};
 

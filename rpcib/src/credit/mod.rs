@@ -1,5 +1,8 @@
 //! Flow control (RFC 8166 3.3): who may have how many calls in flight.
 
+#[cfg(test)]
+mod tests;
+
 use alloc::vec;
 use alloc::vec::Vec;
 

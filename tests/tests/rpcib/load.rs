@@ -1,0 +1,113 @@
+//! Many clients at once.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use ibtl_sim::Chip;
+use ibtl_wire::packet::Packet;
+use rpcib::*;
+
+use crate::rig::*;
+
+const CLIENTS: usize = 256;
+const IN_FLIGHT: usize = 32;
+const AMPLE: PoolSize = PoolSize {
+    connections: CLIENTS,
+    credits: CLIENTS * IN_FLIGHT,
+};
+
+fn ample() -> Limits {
+    limits(|it| (it.client, it.server, it.inline_size) = (AMPLE, AMPLE, 1024))
+}
+
+/// Every sixteenth call has chunks.
+async fn call(rig: &Rig, client: &Client, tag: usize) -> Result<(), Error> {
+    match tag % 16 {
+        0 => rig.reverse(client, 1 + tag % 999, tag as u32).await,
+        _ => echo(client, &tag.to_be_bytes()).await,
+    }
+}
+
+fn crowd(chips: [Chip; 2]) {
+    let rig = Rig::with(chips, &ample(), &ample());
+    let clients = Vec::from_iter((0..CLIENTS).map(|it| rig.client_from(it as u16)));
+    rig.run(all(clients.iter().map(|it| echo(it, b"x"))))
+        .into_iter()
+        .for_each(Result::unwrap);
+    assert_eq!(rig.served(), CLIENTS);
+
+    let lost = Cell::new(0);
+    let persist = async |tag: usize| {
+        while let Err(error) = call(&rig, &clients[tag / IN_FLIGHT], tag).await {
+            // A full server refuses until it has heard that the old connection is gone.
+            assert!(
+                error.is_connection_lost() || matches!(error, Error::Connect(_)),
+                "{error}"
+            );
+            lost.set(lost.get() + 1);
+        }
+    };
+    // Now and then a queue pair goes deaf, at either end, in the middle of its traffic.
+    let (mut seen, mut deaf) = (0, Vec::new());
+    rig.testbed.fabric().set_filter(move |bytes| {
+        let headers = Packet::parse(bytes).unwrap().headers().clone();
+        let target = (headers.lrh.destination, headers.bth.destination);
+        seen += 1;
+        if seen % 1000 == 0 && deaf.len() < 16 && target.1.get() > 1 {
+            deaf.push(target);
+        }
+        !deaf.contains(&target)
+    });
+    let mut calls = std::pin::pin!(all((0..CLIENTS * IN_FLIGHT).map(persist)));
+    let before = rig.testbed.fabric().counters().packets;
+    assert!(poke(calls.as_mut()).is_pending());
+    // No reply has been taken, so what goes out now is in flight together.
+    rig.testbed.run_for(Duration::from_millis(100));
+    assert!(rig.testbed.fabric().counters().packets - before > 2 * 8000);
+    rig.run(calls);
+    assert!(lost.get() >= 16, "{} calls were lost", lost.get());
+}
+
+#[test]
+fn a_crowd_on_hermon_gets_the_right_replies_while_connections_are_cut() {
+    crowd(ACROSS[0]);
+}
+
+#[test]
+fn a_crowd_on_tavor_gets_the_right_replies_while_connections_are_cut() {
+    crowd(ACROSS[1]);
+}
+
+#[test]
+fn with_the_default_pools_the_excess_waits_or_is_refused() {
+    let rig = Rig::with(ACROSS[0], &ample(), &Limits::default());
+    let clients = Vec::from_iter((0..CLIENTS).map(|it| rig.client_from(it as u16)));
+    let outcomes = rig.run(all(
+        (0..CLIENTS * IN_FLIGHT).map(|tag| call(&rig, &clients[tag / IN_FLIGHT], tag))
+    ));
+    let (served, refused): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
+    assert_eq!((served.len(), rig.served()), (32 * IN_FLIGHT, 32));
+    assert!(
+        refused
+            .iter()
+            .all(|it| matches!(it, Err(Error::Connect(ibcm::Error::Rejected { .. }))))
+    );
+}
+
+#[test]
+fn long_calls_wait_for_the_servers_memory() {
+    const LEN: usize = 60_000;
+    let small = limits(|it| {
+        (it.max_message, it.server_memory, it.cached_memory) = (1 << 16, 1 << 18, 1 << 18)
+    });
+    let rig = Rig::with(ACROSS[1], &Limits::default(), &small);
+    let clients = Vec::from_iter((0..8).map(|it| rig.client_from(it)));
+    rig.run(all(clients.iter().map(|it| echo(it, b"x"))));
+    let before = rig.node(1).host().allocations();
+    let outcomes = rig.run(all(
+        (0..64).map(|tag| rig.reverse(&clients[tag % 8], LEN, tag as u32))
+    ));
+    outcomes.into_iter().for_each(Result::unwrap);
+    let buffers = rig.node(1).host().allocations() - before;
+    assert!((2..=4).contains(&buffers), "{buffers} long buffers");
+}
