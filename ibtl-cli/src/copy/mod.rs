@@ -1,5 +1,6 @@
 //! `ibtl copy`: a file crosses a simulated fabric, through the drivers of two nodes.
 
+mod rpc;
 mod transfer;
 
 use std::fs::File;

@@ -73,6 +73,15 @@ fn tshark_finds_every_packet_well_formed() {
             let options = format!("{pairing} --op {operation} --loss 0.05 --pcap pcap");
             let [_, packets, _] = scratch.copies(&options);
             assert_eq!(count(well_formed), packets, "{options}");
+            if operation == "rpc" {
+                // The call that connects and the one with the chunk, and their replies.
+                let calls = [
+                    "rpcordma.reads_count == 0",
+                    "rpcordma.rdma_length == 100001",
+                ];
+                let [inline, chunked] = calls.map(count);
+                assert!(inline >= 3 && chunked >= 1, "{options}");
+            }
         }
         // Whatever the loss: REQ, REP, RTU, DREQ and DREP, once each.
         assert_eq!(count("infiniband.mad.mgmtclass == 7"), 5, "{pairing}");

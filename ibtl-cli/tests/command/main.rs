@@ -12,7 +12,7 @@ use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
-const OPERATIONS: [&str; 3] = ["write", "read", "send"];
+const OPERATIONS: [&str; 4] = ["write", "read", "send", "rpc"];
 const PAIRINGS: [&str; 4] = [
     "--from hermon --to hermon",
     "--from hermon --to tavor",
