@@ -1,6 +1,7 @@
 //! Connections that are shared, reaped, lost and made again.
 
 use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use ibtl_sim::{CardFault, Faults};
@@ -108,8 +109,9 @@ fn an_adapter_that_fails_or_leaves_ends_its_calls_and_returns_their_data() {
                 true => rig.node(0).inject(CardFault::Catastrophe),
                 false => rig.node(0).detach().unwrap(),
             }
-            let start = rig.testbed.now();
-            assert!(rig.run(call).is_err() && rig.testbed.now() - start < 2 * SECOND);
+            // A catastrophe raises no interrupt, and is looked for once a second.
+            rig.testbed.run_for(2 * SECOND);
+            assert!(matches!(poke(call), Poll::Ready(Err(_))));
             assert!(matches!(rig.run(echo(&client, b"x")), Err(Error::Verb(_))));
         }
         rig.testbed.reattach(0).unwrap();

@@ -1,6 +1,8 @@
 //! Many clients at once.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ibtl_sim::Chip;
@@ -11,6 +13,8 @@ use crate::rig::*;
 
 const CLIENTS: usize = 256;
 const IN_FLIGHT: usize = 32;
+const CUTS: usize = 16;
+const SEND_ONLY: u8 = 4;
 const AMPLE: PoolSize = PoolSize {
     connections: CLIENTS,
     credits: CLIENTS * IN_FLIGHT,
@@ -49,23 +53,31 @@ fn crowd(chips: [Chip; 2]) {
     };
     // Now and then a queue pair goes deaf, at either end, in the middle of its traffic.
     let (mut seen, mut deaf) = (0, Vec::new());
+    let sent = Arc::new(Mutex::new(BTreeSet::new()));
+    let (record, server) = (sent.clone(), rig.node(1).lid(1));
     rig.testbed.fabric().set_filter(move |bytes| {
-        let headers = Packet::parse(bytes).unwrap().headers().clone();
+        let packet = Packet::parse(bytes).unwrap();
+        let headers = packet.headers();
         let target = (headers.lrh.destination, headers.bth.destination);
+        if target.0 == server && headers.bth.opcode.get() == SEND_ONLY {
+            record
+                .lock()
+                .unwrap()
+                .insert((target.1.get(), headers.bth.psn.get()));
+        }
         seen += 1;
-        if seen % 1000 == 0 && deaf.len() < 16 && target.1.get() > 1 {
+        if seen % 1000 == 0 && deaf.len() < CUTS && target.1.get() > 1 {
             deaf.push(target);
         }
         !deaf.contains(&target)
     });
     let mut calls = std::pin::pin!(all((0..CLIENTS * IN_FLIGHT).map(persist)));
-    let before = rig.testbed.fabric().counters().packets;
     assert!(poke(calls.as_mut()).is_pending());
     // No reply has been taken, so what goes out now is in flight together.
     rig.testbed.run_for(Duration::from_millis(100));
-    assert!(rig.testbed.fabric().counters().packets - before > 2 * 8000);
+    assert!(sent.lock().unwrap().len() >= (CLIENTS - CUTS) * IN_FLIGHT);
     rig.run(calls);
-    assert!(lost.get() >= 16, "{} calls were lost", lost.get());
+    assert!(lost.get() >= CUTS, "{} calls were lost", lost.get());
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod calls;
 mod connections;
 mod load;
+mod parts;
 mod raw;
 mod rig;
 mod strange_clients;
