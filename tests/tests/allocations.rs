@@ -121,7 +121,7 @@ fn an_inline_rpc_call_allocates_nothing_at_either_end() {
 
     const NEXT: rpcib::Procedure = rpcib::Procedure::new(0x2000_0001, 1, 1);
     for chip in [Chip::Hermon, Chip::Tavor] {
-        let builder = Testbed::builder().signalling(ibtl_sim::Signalling::None);
+        let builder = Testbed::builder().signalling(ibtl_sim::Signalling::Polled);
         let testbed = builder.build([chip; 2]).unwrap();
         let [near, far] = [0, 1]
             .map(|it| rpcib::Transport::new(testbed.node(it).cm(), &Default::default()).unwrap());

@@ -6,7 +6,8 @@ use core::future::poll_fn;
 use core::task::Poll;
 use core::time::Duration;
 
-use ibcm::{Connection, IpHeader, Options, ServiceId};
+use arrayvec::ArrayVec;
+use ibcm::{Connection, IpHeader, Options, RejectReason, ServiceId};
 use ibtl_core::Qp;
 
 use super::Caller;
@@ -16,6 +17,8 @@ use crate::pool::{READ_DEPTH, Side, race, register};
 use crate::sizes::Sizes;
 use crate::transport::Site;
 use crate::{Error, Peer};
+
+const STALE_RETRIES: usize = 3;
 
 /// The task of one link. The table owns it, so it keeps the table alive only between waits, and
 /// yields `None` if that has gone.
@@ -28,19 +31,31 @@ impl Upkeep {
     pub async fn run(&self) -> Option<()> {
         while let Some(peer) = self.next_wanted().await? {
             let site = Arc::clone(&self.caller.upgrade()?.site);
-            let created = self.caller.upgrade()?.create_qp(&site);
-            let connected = match created {
-                Ok(qp) => Box::pin(connect(&site, &qp, &peer))
-                    .await
-                    .map(|it| (qp, it)),
-                Err(error) => Err(error),
-            };
-            match connected {
+            match Box::pin(self.open(&site, &peer)).await? {
                 Ok((qp, connection)) => self.carry(&site, qp, connection).await?,
                 Err(error) => self.with(|table| table.fail_calls(self.index, &error))?,
             }
         }
         Some(())
+    }
+
+    /// A server that remembers a queue pair of ours from before a reset refuses its number once, and
+    /// drops that connection. So each try keeps its number from the next.
+    async fn open(&self, site: &Site, peer: &Peer) -> Option<Result<(Qp, Connection), Error>> {
+        let mut refused = ArrayVec::<Qp, STALE_RETRIES>::new();
+        loop {
+            let qp = match self.caller.upgrade()?.create_qp(site) {
+                Ok(qp) => qp,
+                Err(error) => return Some(Err(error)),
+            };
+            match connect(site, &qp, peer).await {
+                Err(Error::Connect(ibcm::Error::Rejected {
+                    reason: RejectReason::STALE_CONNECTION,
+                    ..
+                })) if !refused.is_full() => refused.push(qp),
+                outcome => return Some(outcome.map(|connection| (qp, connection))),
+            }
+        }
     }
 
     fn with<R>(&self, change: impl FnOnce(&mut Table) -> R) -> Option<R> {
