@@ -44,6 +44,12 @@ impl Calls {
         })
     }
 
+    /// The client ends the connection, while the server is still there to answer.
+    pub fn disconnect(self, testbed: &Testbed) {
+        drop((self.client, self.transport));
+        testbed.run_until_idle();
+    }
+
     /// Moves `piece` across, and returns what the server's handler got.
     pub fn carry(&self, testbed: &Testbed, piece: &[u8]) -> anyhow::Result<Vec<u8>> {
         let mut data = self.transport.bulk(piece.len())?;

@@ -80,10 +80,7 @@ impl<'a> Transfer<'a> {
                 drop(source);
                 self.testbed.run_until_idle();
             }
-            Carrier::Rpc(calls) => {
-                drop(calls);
-                self.testbed.run_until_idle();
-            }
+            Carrier::Rpc(calls) => calls.disconnect(self.testbed),
         }
     }
 
