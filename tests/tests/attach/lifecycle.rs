@@ -188,8 +188,7 @@ fn commands_end_by_each_kind_of_interrupt_and_by_none() {
 
             let interrupts = signalling != Signalling::Polled;
             assert_eq!(adapter.enable_interrupts(), Ok(interrupts));
-            let ((), time) =
-                rig.timed(|| (0..10).for_each(|_| _ = adapter.query_port(1).unwrap()));
+            let ((), time) = rig.timed(|| (0..10).for_each(|_| _ = adapter.query_port(1).unwrap()));
             // A waiter that misses its interrupt sleeps for 100 ms.
             assert!(
                 time < Duration::from_millis(50),
