@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use ibmf::{Client, Received};
-use ibtl_core::{Features, Guid, PKey, Qpn};
+use ibtl_core::{Features, Guid, Qpn};
 use ibtl_wire::mad::communication::{
     AlternatePathResponse, Answered, ConnectPath, ConnectReject, ConnectReply, ConnectRequest,
     DisconnectReply, DisconnectRequest, LoadAlternatePath, ReadyToUse, ReceiptAcknowledgement,
@@ -22,7 +22,6 @@ use crate::{Error, ServiceId, route};
 
 /// The longest that a requester can make us wait for each of its answers: 4.3 s, as Linux asks.
 const LONGEST_RESPONSE: u8 = 20;
-const FULL_MEMBER: u16 = 0x8000;
 
 impl Manager {
     pub fn receive(self: &Arc<Self>, client: &Client, received: &Received) {
@@ -138,7 +137,7 @@ impl Manager {
     ) -> Result<Box<Pending>, RejectReason> {
         let transport = transport_of(&request).ok_or(RejectReason::INVALID_TRANSPORT)?;
         // The key has the peer's membership, and two limited members cannot talk.
-        let pkey = PKey::new(request.pkey().get() | FULL_MEMBER);
+        let pkey = request.pkey().with_membership(true);
         let reverse = |path| self.reverse(&path, pkey, &received.from);
         let primary = reverse(request.primary())?;
         let fits = |mtu: &_| *mtu <= primary.client.port().info().active_mtu;

@@ -95,10 +95,12 @@ impl Address {
 
 /// The place of a partition in a port's table: of that very key, or else of its other membership.
 pub(crate) fn pkey_index(table: &[PKey], pkey: PKey) -> Result<u16, crate::Error> {
-    const FULL_MEMBER: u16 = 0x8000;
-    let other = PKey::new(pkey.get() ^ FULL_MEMBER);
     let place = |wanted| table.iter().position(|&entry| entry == wanted);
-    let index = place(pkey).or_else(|| place(other));
+    let index = place(pkey).or_else(|| {
+        [true, false]
+            .into_iter()
+            .find_map(|is_full| place(pkey.with_membership(is_full)))
+    });
     let index = index.filter(|_| pkey.is_valid());
     Ok(index.ok_or(crate::Error::NotInPartition(pkey))? as u16)
 }

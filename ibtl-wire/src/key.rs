@@ -24,6 +24,12 @@ impl PKey {
         self.0 & !Self::FULL_MEMBER != 0
     }
 
+    /// The key of the same partition, with full membership or with limited.
+    #[must_use]
+    pub const fn with_membership(self, is_full: bool) -> Self {
+        Self(self.0 & !Self::FULL_MEMBER | if is_full { Self::FULL_MEMBER } else { 0 })
+    }
+
     /// Whether holders of the two keys may talk: one partition, and at least one full member.
     pub const fn matches(self, other: Self) -> bool {
         self.is_valid()

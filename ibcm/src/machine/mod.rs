@@ -51,7 +51,7 @@ pub(crate) enum Input {
     Configured(Result<(), (RejectReason, Error)>),
     /// End it politely, from any state.
     Close(Error),
-    /// The adapter is gone, so nothing can be sent.
+    /// The port has closed, so nothing can be sent.
     Abort(Error),
 }
 
@@ -194,7 +194,10 @@ impl Machine {
                 self.give_up(now, RejectReason::CONSUMER, error, out);
             }
             (Established, Input::Close(error)) => self.disconnect(now, error, out),
-            (_, Input::Abort(error)) => {
+            (state, Input::Abort(error)) => {
+                // If only the port has closed, the card would go on serving the peer.
+                let is_connected = matches!(state, ReplySent | Configuring | Established);
+                out.extend(is_connected.then_some(Action::Stop));
                 self.rest(Gone, None);
                 out.extend([Action::Ended(error), Action::Forget]);
             }

@@ -187,3 +187,13 @@ fn a_request_that_is_repeated_in_timewait_is_stale() {
     let reject: ConnectReject = read(&run(&mut passive, NOW, message(&request)).0[0]).unwrap();
     assert_eq!(reject.reason(), RejectReason::STALE_CONNECTION);
 }
+
+#[test]
+fn a_port_that_closes_stops_the_queue_pair_and_sends_nothing() {
+    let (sent, told) = run(&mut established().0, NOW, Input::Abort(Error::Closed));
+    assert_eq!(sent, []);
+    assert_eq!(
+        told,
+        [Action::Stop, Action::Ended(Error::Closed), Action::Forget]
+    );
+}
