@@ -7,6 +7,7 @@ mod cm;
 mod endpoint;
 mod exchange;
 mod guest;
+mod ip;
 mod lab;
 mod managed;
 mod opensm;

@@ -79,7 +79,8 @@ pub fn all() -> Vec<Boot> {
     for chips in [[Chip::Hermon; 2], [Chip::Tavor, Chip::Arbel]] {
         boots.extend([subnet(chips), two_guests(chips), with_our_stack(chips[0])]);
     }
-    boots.extend([mixed(), verbs(), crate::opensm::boot(), crate::cm::boot()]);
+    boots.extend([mixed(), verbs(), crate::opensm::boot()]);
+    boots.extend([crate::cm::boot(), crate::ip::boot()]);
     boots
 }
 

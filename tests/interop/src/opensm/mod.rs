@@ -49,6 +49,13 @@ pub fn boot() -> Boot {
     boot
 }
 
+/// Kills OpenSM, and starts another with these arguments.
+pub fn restart(lab: &Lab, arguments: &str) -> Result<()> {
+    lab.run("kill -9 $(cat /tmp/opensm.pid)")?;
+    lab.run("await 'end of OpenSM' test ! -e /proc/$(cat /tmp/opensm.pid)/exe")?;
+    lab.run(&format!("start_opensm {arguments}")).map(drop)
+}
+
 /// Our subnet agent answers by LID and by directed route.
 fn smpquery(lab: &Lab, node: &Managed, _: &Managed) -> Result<()> {
     let (info, hca) = (node.port.info(), node.port.hca());

@@ -121,8 +121,7 @@ pub fn restart(lab: &Lab, node: &Managed, other: &Managed) -> Result<()> {
     let (subscription, events) = Events::subscribe(node)?;
     let member = create_group(node)?;
     let service = node.finish(node.port.sa()?.offer(&tables::service(7)))?;
-    lab.run("kill -9 $(cat /tmp/opensm.pid)")?;
-    lab.run("await 'end of OpenSM' test ! -e /proc/$(cat /tmp/opensm.pid)/exe; start_opensm")?;
+    super::restart(lab, "")?;
 
     events.await_one(SubnetEvent::Lapsed)?;
     events.await_one(SubnetEvent::Renewed)?;

@@ -1,0 +1,44 @@
+//! IPv4 over InfiniBand in datagram mode (RFC 4391), as a [`smoltcp`] device.
+//!
+//! A [`Link`] joins its partition's broadcast group, speaks ARP and looks up paths, all in the
+//! framework's deferred work. It is also an [`ibmf::Resolver`], for which nobody need run smoltcp.
+//!
+//! ```
+//! use ipoib::smoltcp::iface::SocketSet;
+//! use ipoib::{Config, Link};
+//!
+//! async fn answer_pings(port: &ibmf::Port, seed: u64) -> Result<(), ibmf::Error> {
+//!     let mut link = Link::open(port, &Config::new([10, 0, 0, 2].into(), 24)).await?;
+//!     let mut interface = link.interface(seed);
+//!     let mut sockets = SocketSet::new(Vec::new());
+//!     loop {
+//!         interface.poll(link.now(), &mut link, &mut sockets);
+//!         link.wait(&mut interface, &sockets).await?;
+//!     }
+//! }
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+// What users hold.
+mod config;
+mod counters;
+mod device;
+mod link;
+
+// The protocol, which does no I/O.
+mod arp;
+mod frame;
+mod neighbours;
+
+pub use config::Config;
+pub use counters::Counters;
+pub use device::{RxToken, TxToken};
+pub use frame::LinkAddress;
+pub use link::Link;
+pub use smoltcp;
+
+static_assertions::assert_impl_all!(Link: Send, Sync);
