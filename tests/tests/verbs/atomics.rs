@@ -112,7 +112,7 @@ fn a_word_that_reaches_past_the_region_is_refused(rig: &Rig) {
     assert_eq!(contents(&region), [0; 12]);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_result_buffer_of_any_other_size_is_refused_at_once(rig: &Rig) {
     let (a, b) = rig.rc();
     let region = b.expose(&[0; 8], Access::REMOTE_ATOMIC);

@@ -47,7 +47,7 @@ fn listen(testbed: &Testbed) -> (Events<Told>, ClientRegistration) {
     (log, registration)
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn clients_are_told_of_adapters_that_come_and_go(rig: &Rig) {
     let mut testbed = Testbed::builder().unmanaged().build(rig.chips()).unwrap();
     let (log, registration) = listen(&testbed);
@@ -65,7 +65,7 @@ fn clients_are_told_of_adapters_that_come_and_go(rig: &Rig) {
     assert_eq!(log.take(), []);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn clients_are_told_of_ports_that_go_down_and_come_up(rig: &Rig) {
     let (log, _registration) = listen(rig);
     for (up, event, state) in [
@@ -79,7 +79,7 @@ fn clients_are_told_of_ports_that_go_down_and_come_up(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_managers_changes_reach_the_cached_tables_and_the_clients(rig: &Rig) {
     let (hca, (log, _registration)) = (&rig.a.hca, listen(rig));
     assert_eq!(hca.pkeys(1).unwrap()[..2], [PKey::DEFAULT, PKey::new(0)]);
@@ -113,7 +113,7 @@ fn a_managers_changes_reach_the_cached_tables_and_the_clients(rig: &Rig) {
     assert_eq!(hca.pkeys(3).unwrap_err(), Error::NoSuchPort(3));
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_ports_capability_mask_can_be_changed(rig: &Rig) {
     const CONNECTION_MANAGEMENT: u32 = 1 << 16;
     let hca = &rig.a.hca;
@@ -127,7 +127,7 @@ fn a_ports_capability_mask_can_be_changed(rig: &Rig) {
     assert_eq!(mask(1), before);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_fatal_error_fails_waiters_and_posts_and_returns_the_buffers(rig: &Rig) {
     let (log, _registration) = listen(rig);
     let (a, _b) = rig.rc();
@@ -148,7 +148,7 @@ fn a_fatal_error_fails_waiters_and_posts_and_returns_the_buffers(rig: &Rig) {
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_client_can_wait_for_a_last_send_while_its_adapter_is_detaching(rig: &Rig) {
     const LIMIT: Duration = Duration::from_secs(1);
     let (a, b) = rig.rc();
@@ -171,7 +171,7 @@ fn a_client_can_wait_for_a_last_send_while_its_adapter_is_detaching(rig: &Rig) {
     assert_eq!(b.take().len(), 3);
 }
 
-#[apply(across_chips)]
+#[apply(on_all_pairings)]
 fn one_framework_serves_a_tavor_and_a_hermon_at_once(rig: &Rig) {
     let framework = rig.a.hca.framework();
     rig.node(1).detach().unwrap();

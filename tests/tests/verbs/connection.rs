@@ -8,7 +8,7 @@ fn refusal(what: &'static str, is: &'static str) -> Error {
     Error::WrongConnectionState { what, is }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn flush_and_free_are_refused_while_the_connection_is_open(rig: &Rig) {
     let (a, b) = rig.rc();
     let connection = a.qp.begin_connection().unwrap();
@@ -29,7 +29,7 @@ fn flush_and_free_are_refused_while_the_connection_is_open(rig: &Rig) {
     refused.value.destroy().unwrap();
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_step_out_of_order_is_an_error(rig: &Rig) {
     let qp = rig.a.end(Transport::Rc, sizes()).qp;
     qp.begin_connection().unwrap().abort().unwrap();
@@ -73,7 +73,7 @@ fn a_step_out_of_order_is_an_error(rig: &Rig) {
     assert_eq!(qp.begin_connection().unwrap().state(), Opening);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_queue_pair_freed_in_timewait_keeps_its_number_and_its_adapter(rig: &Rig) {
     let hca = &rig.a.hca;
     let end = rig.a.end(Transport::Rc, sizes());
@@ -105,7 +105,7 @@ fn a_queue_pair_freed_in_timewait_keeps_its_number_and_its_adapter(rig: &Rig) {
     hca.detach().unwrap();
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn dropping_the_handles_in_any_state_leaks_nothing(rig: &Rig) {
     let pages = || {
         rig.run_until_idle();

@@ -69,7 +69,7 @@ fn queue_pairs(spy: &Spy, count: usize) -> Vec<Qp> {
         .collect()
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn of_256_threads_128_are_admitted_and_posting_is_not_gated(rig: &Rig) {
     let spy = Spy::new(rig);
     let (framework, qps) = (spy.hca.framework(), queue_pairs(&spy, 256));
@@ -97,7 +97,7 @@ fn of_256_threads_128_are_admitted_and_posting_is_not_gated(rig: &Rig) {
     spy.unhook();
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn waiters_enter_in_order_and_the_limit_can_be_set(rig: &Rig) {
     let spy = Spy::new(rig);
     let (framework, qps) = (spy.hca.framework(), queue_pairs(&spy, 8));

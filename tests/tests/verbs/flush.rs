@@ -77,7 +77,7 @@ fn a_flush_across_the_end_of_the_ring_misses_nothing(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn full_queues_are_flushed_whole_with_their_opcodes_and_no_lengths(rig: &Rig) {
     let (a, _b) = rig.connect(Transport::Rc, QpSizes::new(300, 300), &QpAttributes::new());
     let QpSizes {
@@ -101,7 +101,7 @@ fn full_queues_are_flushed_whole_with_their_opcodes_and_no_lengths(rig: &Rig) {
     assert_eq!(a.cq.counters().errors, (sends + receives) as u64);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn sends_posted_in_error_are_flushed_whether_or_not_the_earlier_ones_were_polled(rig: &Rig) {
     let (a, _b) = patient(rig);
     let before = post_groups(&a, &[2, 2]);
@@ -117,7 +117,7 @@ fn sends_posted_in_error_are_flushed_whether_or_not_the_earlier_ones_were_polled
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn receives_posted_in_error_are_flushed(rig: &Rig) {
     let (a, _b) = rig.rc();
     a.offer_many(2, 8);
@@ -131,7 +131,7 @@ fn receives_posted_in_error_are_flushed(rig: &Rig) {
     assert_eq!(outcomes(&a.wait_for(1)), [(0, Status::Flushed)]);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn receives_posted_in_init_are_flushed(rig: &Rig) {
     let end = rig.a.end(Transport::Rc, sizes());
     end.qp.initialize(&QpAttributes::new()).unwrap();

@@ -144,7 +144,7 @@ fn a_loan_outlives_its_queue_pair_and_can_still_be_revoked(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_key_lends_only_within_its_domain_and_on_a_connection(rig: &Rig) {
     let (a, _b) = rig.rc();
     let other = a.in_new_domain();
@@ -166,7 +166,7 @@ fn a_key_lends_only_within_its_domain_and_on_a_connection(rig: &Rig) {
     assert!(matches!(a.ud().refusal(bind), Error::WrongTransport { .. }));
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn the_card_refuses_a_bind_that_its_region_or_domain_does_not_allow(rig: &Rig) {
     let (own, foreign) = (
         rig.a.pd.create_window().unwrap(),

@@ -235,7 +235,7 @@ fn a_card_that_will_not_free_an_object_is_reset_before_the_memory_goes(rig: &Rig
     assert_eq!(rig.node(0).host().live_pages(), 0);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn memory_whose_registration_timed_out_comes_back_only_after_a_reset(rig: &Rig) {
     let (spy, host) = (Spy::new(rig), rig.node(0).host());
     let (pd, memory) = (spy.hca.create_pd().unwrap(), spy.hca.allocate(8).unwrap());

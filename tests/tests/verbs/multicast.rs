@@ -84,7 +84,7 @@ fn a_member_that_is_detached_destroyed_or_not_ready_does_not_disturb_the_rest(ri
 
 /// With this many groups the card's hash collides, so entries leave the heads, middles and ends of
 /// chains.
-#[apply(across_chips)]
+#[apply(on_all_pairings)]
 fn groups_stay_apart_as_they_come_and_go(rig: &Rig) {
     let (sender, end) = (rig.a.ud(), rig.b.ud());
     end.offer_many(2, 48);
@@ -104,7 +104,7 @@ fn groups_stay_apart_as_they_come_and_go(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_full_group_refuses_one_more_and_serves_all_that_it_has(rig: &Rig) {
     let members: Vec<_> = (0..rig.b.hca.info().max_multicast_members)
         .map(|_| member(&rig.b, group(1)))
@@ -121,7 +121,7 @@ fn a_full_group_refuses_one_more_and_serves_all_that_it_has(rig: &Rig) {
     late.qp.attach_multicast(group(1)).unwrap();
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn only_ud_joins_only_groups_and_leaves_only_its_own(rig: &Rig) {
     let end = rig.a.ud();
     assert!(matches!(

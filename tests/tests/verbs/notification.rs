@@ -276,7 +276,7 @@ fn cleared_handlers_are_dropped_and_not_called(rig: &Rig) {
     assert_eq!(Arc::strong_count(&token), 1);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn queues_can_be_armed_after_more_events_than_the_driver_can_set_aside(rig: &Rig) {
     // The event queue of this profile has 512 entries.
     let profile = Profile::default().qps(32).cqs(32).srqs(8);

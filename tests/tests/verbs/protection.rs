@@ -186,7 +186,7 @@ fn a_local_buffers_key_gives_a_peer_nothing(rig: &Rig) {
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn the_safe_api_refuses_a_buffer_of_another_domain_or_adapter(rig: &Rig) {
     let (a, b) = rig.rc();
     let other = a.in_new_domain();

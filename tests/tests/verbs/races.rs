@@ -14,7 +14,7 @@ const POSTS_A_ROUND: u64 = 60;
 const LIMIT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_micros(50);
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn each_buffer_comes_back_once_when_resets_and_resizes_race_with_posts_and_polls(rig: &Rig) {
     let End { qp, cq, .. } = &rig.a.end(Transport::Rc, sizes());
     let to_itself = QpAttributes::new().path(rig.a.path()).remote_qpn(qp.qpn());

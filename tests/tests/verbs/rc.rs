@@ -322,7 +322,7 @@ fn the_second_ports_carry_a_connection_too(rig: &Rig) {
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_queue_pair_can_be_connected_to_itself(rig: &Rig) {
     let end = rig.a.end(Transport::Rc, sizes());
     end.connect_to(&end, &QpAttributes::new());

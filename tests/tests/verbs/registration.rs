@@ -67,7 +67,7 @@ fn every_page_of_a_large_region_is_its_own(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_region_is_not_deregistered_while_a_buffer_of_it_is_posted(rig: &Rig) {
     let (a, _b) = rig.rc();
     let mut region = a.pd.register(a.hca.allocate(64).unwrap()).unwrap();
@@ -78,7 +78,7 @@ fn a_region_is_not_deregistered_while_a_buffer_of_it_is_posted(rig: &Rig) {
     assert_eq!(refused.value.deregister().unwrap().len(), 64);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn three_hundred_registrations_in_turn_have_different_keys(rig: &Rig) {
     let mut memory = rig.a.hca.allocate(8).unwrap();
     let mut keys = std::collections::HashSet::new();

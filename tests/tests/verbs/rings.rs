@@ -67,7 +67,7 @@ fn a_slot_is_free_once_its_completion_is_polled_and_not_before(rig: &Rig) {
     assert_eq!(*a.wait_for(depth).pop().unwrap().into_buffer(), *b"kept");
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_full_receive_queue_refuses_the_rest_of_a_batch(rig: &Rig) {
     let (a, _b) = rig.rc();
     let depth = a.qp.sizes().receives;
@@ -182,7 +182,7 @@ fn stream_past(rig: &Rig, count: usize) {
     assert_eq!(totals, [(rounds * BATCH) as u64; 2]);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn traffic_goes_on_as_the_16_bit_counters_wrap(rig: &Rig) {
     stream_past(rig, 1 << 16);
 }

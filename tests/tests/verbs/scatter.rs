@@ -112,7 +112,7 @@ fn the_longest_lists_of_the_adapters_work_and_one_more_entry_is_refused(rig: &Ri
 }
 
 /// Each shape gives the rings other strides, and another order within their buffer.
-#[apply(across_chips)]
+#[apply(on_all_pairings)]
 fn queues_of_every_shape_go_round_with_their_largest_requests(rig: &Rig) {
     for (sends, receives, segments, inline) in [
         (1, 70, 1, 0),
@@ -202,7 +202,7 @@ fn inline_bytes_need_no_region_and_are_copied_as_they_are_posted(rig: &Rig) {
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_read_or_an_atomic_cannot_be_inline(rig: &Rig) {
     let (a, _b) = rig.rc();
     let remote = RemoteAddress::default();

@@ -115,7 +115,7 @@ fn an_smp_reaches_software_on_vl15_and_the_firmware_answers_only_when_asked(rig:
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_directed_smp_keeps_the_permissive_lid_and_the_switch_answers_it(rig: &Rig) {
     let (a, wire) = (special(&rig.a, SMI), rig.watch());
     let mut mad = Mad::get::<NodeInfo>(0).directed(&[1]).unwrap();

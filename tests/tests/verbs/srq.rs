@@ -199,7 +199,7 @@ fn a_destroyed_pair_returns_the_requests_that_it_took_and_frees_their_slots(rig:
     server.offer(2, 8);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn it_outlives_its_pairs_which_take_no_receives_of_their_own(rig: &Rig) {
     let server = Server::new(rig, 4);
     let (_client, end) = server.accept();

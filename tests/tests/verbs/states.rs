@@ -231,7 +231,7 @@ fn try_transition(qp: &Qp, from: QpState, to: QpState) {
     assert_eq!(qp.query().unwrap().0, to, "{case}");
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn every_state_target_and_transport_follows_the_specification(rig: &Rig) {
     let mut tried = 0;
     for transport in TRANSPORTS {
@@ -253,7 +253,7 @@ fn every_state_target_and_transport_follows_the_specification(rig: &Rig) {
     assert_eq!(tried, (6 * 5 + 2) * 8);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_query_gives_back_what_was_set_and_the_source_gid(rig: &Rig) {
     let (hca, end) = (&rig.a.hca, rig.a.end(Transport::Rc, sizes()));
     let mut route = GlobalRoute::new(Gid::new(Gid::DEFAULT_PREFIX, Guid::new(0xabcd)));
@@ -278,7 +278,7 @@ fn a_query_gives_back_what_was_set_and_the_source_gid(rig: &Rig) {
     assert_eq!((state, found.only(set)), (Rts, attributes));
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn initializing_takes_datagrams_to_rts_and_connections_to_init(rig: &Rig) {
     for transport in TRANSPORTS {
         let qp = rig.a.end(transport, sizes()).qp;
@@ -296,7 +296,7 @@ fn initializing_takes_datagrams_to_rts_and_connections_to_init(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn bad_attributes_are_refused_before_the_first_step(rig: &Rig) {
     let (hca, qp) = (&rig.a.hca, rig.a.end(Transport::Rc, sizes()).qp);
     let good = towards_nobody(Transport::Rc);
@@ -354,7 +354,7 @@ fn bad_attributes_are_refused_before_the_first_step(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn what_a_chip_lacks_is_reported_and_refused_by_name(rig: &Rig) {
     let end = rig.a.end(Transport::Rc, sizes());
     let large = towards_nobody(Transport::Rc).mtu(Mtu::Bytes4096);
@@ -392,7 +392,7 @@ fn what_a_chip_lacks_is_reported_and_refused_by_name(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn unsupported_transports_and_a_second_special_qp_are_refused(rig: &Rig) {
     let create = |transport| rig.node(0).endpoint(transport).map(|end| end.qp);
     for transport in [Transport::Rd, Transport::RawIp, Transport::RawEthernet] {
@@ -421,7 +421,7 @@ fn unsupported_transports_and_a_second_special_qp_are_refused(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn reset_to_reset_and_error_to_error_issue_no_command(rig: &Rig) {
     let qp = rig.a.end(Transport::Rc, sizes()).qp;
     let commands = || qp.hca().counters().commands;
@@ -434,7 +434,7 @@ fn reset_to_reset_and_error_to_error_issue_no_command(rig: &Rig) {
     assert_eq!(commands(), before);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_stale_cache_is_repaired_and_the_error_names_the_real_state(rig: &Rig) {
     let end = rig.a.end(Transport::Rc, sizes());
     end.qp.advance(Rts, &towards_nobody(Transport::Rc)).unwrap();
@@ -451,7 +451,7 @@ fn a_stale_cache_is_repaired_and_the_error_names_the_real_state(rig: &Rig) {
     assert_eq!(end.qp.state(), Failed);
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn the_cache_shows_how_far_a_failed_verb_came(rig: &Rig) {
     const REFUSAL: Error = Error::Firmware {
         command: "a test",

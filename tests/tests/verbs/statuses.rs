@@ -36,7 +36,7 @@ fn a_receive_that_is_too_short_fails_both_ends_and_flushes_the_rest(rig: &Rig) {
     }
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn a_message_past_the_adapters_limit_is_a_local_length_error(rig: &Rig) {
     let (a, _b) = rig.raw_rc();
     let buffer = rig.a.buffer(8);
@@ -50,7 +50,7 @@ fn a_message_past_the_adapters_limit_is_a_local_length_error(rig: &Rig) {
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn an_address_of_another_port_is_a_local_operation_error(rig: &Rig) {
     let (a, b) = (rig.a.ud(), rig.b.ud());
     let address = a.pd.create_address(2, &b.path()).unwrap();

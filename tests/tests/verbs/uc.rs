@@ -76,7 +76,7 @@ fn what_the_responder_cannot_take_is_dropped_and_harms_neither_end(rig: &Rig) {
     assert_eq!((b.events(), b.state()), (vec![], QpState::Rts));
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn reads_and_atomics_are_refused(rig: &Rig) {
     let (a, _b) = uc(rig);
     let remote = RemoteAddress::default();

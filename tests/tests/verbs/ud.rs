@@ -214,7 +214,7 @@ fn a_gid_behind_an_empty_entry_of_the_table_sends_and_receives(rig: &Rig) {
     assert_eq!((grh.source, grh.destination), (source, destination));
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn the_ports_table_gives_a_service_level_its_lane_or_discards_it(rig: &Rig) {
     rig.a
         .manage(Mad::set(0, &SlToVlTable::from_iter([0, 3, 15])));
@@ -232,7 +232,7 @@ fn the_ports_table_gives_a_service_level_its_lane_or_discards_it(rig: &Rig) {
     );
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn path_bits_choose_among_the_lids_of_a_port_and_loop_back(rig: &Rig) {
     rig.a.set_lid(Lid::new(0x40), 2);
     let (sender, receiver) = (rig.a.ud(), rig.a.ud());
@@ -248,7 +248,7 @@ fn path_bits_choose_among_the_lids_of_a_port_and_loop_back(rig: &Rig) {
     assert_eq!((source.lid(), source.path_bits()), (Lid::new(0x43), 2));
 }
 
-#[apply(on_each_chip)]
+#[apply(on_all_pairings)]
 fn only_an_addressed_send_is_a_datagram(rig: &Rig) {
     let (a, b) = (rig.a.ud(), rig.b.ud());
     let (address, remote) = (a.address(b.path()), RemoteAddress::default());

@@ -27,20 +27,6 @@ macro_rules! on_all_pairings {
     };
 }
 
-/// Each chip with its own kind, for what one adapter decides alone.
-macro_rules! on_each_chip {
-    ($($function:tt)*) => {
-        tests_for! { [hermon: Hermon Hermon, tavor: Tavor Tavor] $($function)* }
-    };
-}
-
-/// Each chip once in each role, for long tests.
-macro_rules! across_chips {
-    ($($function:tt)*) => {
-        tests_for! { [hermon_to_tavor: Hermon Tavor, tavor_to_hermon: Tavor Hermon] $($function)* }
-    };
-}
-
 /// For features that only Hermon has.
 macro_rules! between_hermons {
     ($($function:tt)*) => {
@@ -55,6 +41,4 @@ macro_rules! from_tavor {
     };
 }
 
-pub(crate) use {
-    across_chips, between_hermons, from_tavor, on_all_pairings, on_each_chip, tests_for,
-};
+pub(crate) use {between_hermons, from_tavor, on_all_pairings, tests_for};
