@@ -35,7 +35,9 @@ fn the_records_have_the_guids_and_descriptions_of_the_file() {
 
     let first = scratch.read("pcap");
     let packets = scratch.succeeds("decode pcap");
-    assert!(packets.lines().count() > 40 && packets.ends_with(" packets, 0 bad\n"));
+    // Three records of 112 bytes cross the fabric in two segments of 200.
+    assert_eq!(packets.matches(" 1 > 2 ").count(), 2, "{packets}");
+    assert!(packets.ends_with(" packets, 0 bad\n"));
     scratch.succeeds("discover --topology net --pcap pcap");
     assert!(first == scratch.read("pcap"));
 }

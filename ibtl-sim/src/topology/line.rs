@@ -56,6 +56,9 @@ pub(super) enum Line<'a> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
+    if text.contains('\r') {
+        return Err("lines must end with LF or CRLF, not with CR alone".into());
+    }
     if text.is_empty() || IGNORED.iter().any(|start| text.starts_with(start)) {
         return Ok(Line::Nothing);
     }

@@ -58,7 +58,7 @@ impl Topology {
     /// The most bytes of text.
     pub const MAX_BYTES: usize = 16 << 20;
     /// The most adapters.
-    pub const MAX_ADAPTERS: usize = 2048;
+    pub const MAX_ADAPTERS: usize = 1024;
     /// The most switches.
     pub const MAX_SWITCHES: usize = 512;
 

@@ -100,6 +100,10 @@ fn a_fault_is_named_with_its_line() {
             refusal("\nhello\u{1b}"),
             r#"line 2: expected a line of ibnetdiscover's, found "hello\u{1b}""#,
         ),
+        (
+            refusal(&DEFAULT_FORM.replace('\n', "\r")),
+            "line 1: lines must end with LF",
+        ),
         (refusal("# nothing\n"), "it has no adapter"),
         (
             refusal("[1] \"S-1\"[1]"),
@@ -171,7 +175,7 @@ fn each_limit_is_refused_where_it_is_passed() {
     let adapters = (1..3000).map(|it| format!("Ca 1 \"H-{it:x}0\"\n"));
     assert_eq!(
         refusal(&String::from_iter(adapters)),
-        "line 2049: more than 2048 adapters"
+        "line 1025: more than 1024 adapters"
     );
     let endless = Topology::read(io::repeat(b'#')).unwrap_err();
     assert_eq!(endless.to_string(), "line 1: the text goes on past 16 MiB");
