@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ibtl_cli::serve::{Adapter, Event, Server};
 use ibtl_core::Hca;
 use ibtl_sim::{
-    CardId, Chip, Fabric, Node, PortId, Profile, SharedFabric, Signalling, SimHost, WallClock,
+    CardId, Chip, Fabric, Node, PortId, Profile, SharedFabric, Signalling, SimHost, SubnetManager,
+    WallClock,
 };
 use ibtl_wire::Lid;
 
@@ -33,6 +34,8 @@ pub struct Plan {
     pub nodes: Vec<Chip>,
     /// Whether OpenSM brings the subnet up, and our nodes answer it. Otherwise it is preset.
     pub is_managed: bool,
+    /// Whether the first of our nodes manages it in OpenSM's place.
+    pub has_our_manager: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -111,6 +114,7 @@ impl Machine {
 /// Checks ask for the state that they need, so each can run alone. Fields drop in their order.
 pub struct Lab {
     machines: Vec<Machine>,
+    manager: Option<SubnetManager>,
     managed: Vec<Managed>,
     nodes: Vec<Node>,
     _server: Server,
@@ -121,6 +125,7 @@ pub struct Lab {
     folder: PathBuf,
     ports: u8,
     is_managed: bool,
+    has_our_manager: bool,
     loaded: Option<Interrupts>,
     is_active: bool,
     /// Set while the state changes. If that fails, later checks would only wait for their limits.
@@ -166,6 +171,7 @@ impl Lab {
         }
         Ok(Self {
             machines,
+            manager: None,
             managed,
             nodes,
             _server: server,
@@ -176,6 +182,7 @@ impl Lab {
             folder: folder.to_owned(),
             ports: plan.ports,
             is_managed: plan.is_managed,
+            has_our_manager: plan.has_our_manager,
             loaded: None,
             is_active: false,
             is_broken: false,
@@ -276,7 +283,10 @@ impl Lab {
     pub fn activate(&mut self) -> Result<&mut Self> {
         self.load(self.loaded.unwrap_or(Interrupts::Msix))?;
         if !std::mem::replace(&mut self.is_active, true) {
-            if self.is_managed {
+            if self.has_our_manager {
+                self.manager = None;
+                self.manager = Some(SubnetManager::start(&self.managed[0].port)?);
+            } else if self.is_managed {
                 self.is_broken = true;
                 self.run("start_opensm")?;
             }

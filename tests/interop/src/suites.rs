@@ -29,6 +29,7 @@ impl Boot {
             ports: 1,
             nodes: nodes.to_vec(),
             is_managed: nodes.is_empty(),
+            has_our_manager: false,
         };
         let checks = Vec::new();
         Self { name, plan, checks }
@@ -79,7 +80,12 @@ pub fn all() -> Vec<Boot> {
     for chips in [[Chip::Hermon; 2], [Chip::Tavor, Chip::Arbel]] {
         boots.extend([subnet(chips), two_guests(chips), with_our_stack(chips[0])]);
     }
-    boots.extend([mixed(), verbs(), crate::opensm::boot()]);
+    boots.extend([
+        mixed(),
+        verbs(),
+        crate::opensm::boot(),
+        crate::opensm::manager::boot(),
+    ]);
     boots.extend([crate::cm::boot(), crate::ip::boot()]);
     boots
 }

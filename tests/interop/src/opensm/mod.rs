@@ -1,6 +1,7 @@
 //! The suite `opensm`: OpenSM and Linux's RMPP judge our agents and our client of the administrator.
 
 mod dump;
+pub mod manager;
 mod registrations;
 mod tables;
 
