@@ -1,7 +1,6 @@
 //! The datagrams of real cards. The expected values are tshark's reading of them.
 
 use std::fs::File;
-use std::path::PathBuf;
 
 use ibmf::mad::communication::{ConnectPath, ConnectReply, ConnectRequest, ReadyToUse};
 use ibmf::mad::{Attribute, Class, Mad, PathRecord, Selector, SmInfo};
@@ -10,9 +9,7 @@ use ibtl_wire::Mtu;
 use ibtl_wire::packet::Packet;
 
 fn captured(class: Class) -> Vec<Mad> {
-    let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared").into();
-    let shared = std::env::var_os("IBTL_SHARED").map_or_else(beside, PathBuf::from);
-    let reader = CaptureReader::new(File::open(shared.join("data/infiniband.pcap")).unwrap());
+    let reader = CaptureReader::new(File::open(ibtl_tests::real_capture()).unwrap());
     let mads = reader.unwrap().filter_map(|record| {
         let record = record.unwrap();
         let packet = Packet::parse(&record.packet).unwrap();

@@ -1,7 +1,6 @@
 //! A link's datagrams, as a plain queue pair sees and sends them.
 
 use std::fs::File;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use ibmf::sa::Membership;
@@ -109,9 +108,7 @@ fn a_malformed_arp_request_is_counted_and_not_answered() {
 
 /// The request from `NEAR` and the reply from `FAR`.
 fn captured() -> [Vec<u8>; 2] {
-    let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared").into();
-    let shared = std::env::var_os("IBTL_SHARED").map_or_else(beside, PathBuf::from);
-    let reader = CaptureReader::new(File::open(shared.join("data/infiniband.pcap")).unwrap());
+    let reader = CaptureReader::new(File::open(ibtl_tests::real_capture()).unwrap());
     let mut frames = reader.unwrap().skip(4);
     [(); 2].map(|()| {
         let record = frames.next().unwrap().unwrap();
