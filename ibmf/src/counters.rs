@@ -6,11 +6,11 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 /// Declares each counter once: its public field, and the name that it is raised by.
 macro_rules! counters {
     ($($(#[$doc:meta])* $field:ident: $name:ident,)*) => {
-        /// The running totals of a client, or of a port with all its clients. They wrap.
+        /// The running totals of a client, or of a port with all its clients. They wrap at `usize::MAX`.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Counters {
-            $($(#[$doc])* pub $field: usize,)*
+            $($(#[$doc])* pub $field: u64,)*
         }
 
         #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ macro_rules! counters {
         impl Tally {
             pub fn read(&self) -> Counters {
                 Counters {
-                    $($field: self.counts[Count::$name as usize].load(Ordering::Relaxed),)*
+                    $($field: self.counts[Count::$name as usize].load(Ordering::Relaxed) as u64,)*
                 }
             }
         }

@@ -45,6 +45,7 @@ pub struct SubnetManager {
     port: Port,
     inbox: Arc<Inbox>,
     _task: Task,
+    clock: Option<Task>,
     _watch: Watch,
 }
 
@@ -70,6 +71,7 @@ impl SubnetManager {
         Ok(Self {
             port: port.clone(),
             _task: hca.framework().spawn(manage(smi, gsi, inbox.clone())),
+            clock: None,
             inbox,
             _watch: watch,
         })
@@ -83,6 +85,18 @@ impl SubnetManager {
     /// Asks for a sweep, as a trap does.
     pub fn sweep(&self) {
         self.inbox.ask_for_sweep();
+    }
+
+    /// From now on it also sweeps by the clock, with `pause` in between, and so makes up for lost traps.
+    pub fn sweep_every(&mut self, pause: Duration) {
+        let framework = self.port.hca().framework();
+        let (clock, inbox) = (framework.clone(), self.inbox.clone());
+        self.clock = Some(framework.spawn(async move {
+            while poll_fn(|it| inbox.poll_settled(it)).await.is_ok() {
+                clock.sleep(pause).await;
+                inbox.ask_for_sweep();
+            }
+        }));
     }
 
     /// Waits until no sweep is running or asked for. It fails if the manager's adapter goes.

@@ -37,6 +37,7 @@ pub struct TestbedBuilder {
     profile: Profile,
     capture: Option<Capture>,
     is_managed: bool,
+    sweep_pause: Option<Duration>,
     cabled_ports: u8,
     time_limit: Duration,
     allows_leaks: bool,
@@ -50,6 +51,7 @@ impl Default for TestbedBuilder {
             profile: Profile::default(),
             capture: None,
             is_managed: true,
+            sweep_pause: None,
             cabled_ports: 1,
             time_limit: Duration::from_secs(120),
             allows_leaks: false,
@@ -89,6 +91,14 @@ impl TestbedBuilder {
     /// and QP1 are left to the test.
     pub fn unmanaged(mut self) -> Self {
         self.is_managed = false;
+        self
+    }
+
+    /// Has the subnet manager sweep by the clock too, as a real one does. Where packets are lost and
+    /// links flap, nothing else makes up for a lost trap. A future that is stuck then fails at the
+    /// time limit, and not at once.
+    pub fn sweep_every(mut self, pause: Duration) -> Self {
+        self.sweep_pause = Some(pause);
         self
     }
 
@@ -168,6 +178,7 @@ impl TestbedBuilder {
             manager: Default::default(),
             nodes: Vec::new(),
             is_managed: self.is_managed,
+            sweep_pause: self.sweep_pause,
             pairs: Default::default(),
             seed: self.seed,
             time_limit: self.time_limit,

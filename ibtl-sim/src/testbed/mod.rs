@@ -36,6 +36,7 @@ pub struct Testbed {
     manager: Mutex<Option<subnet::Seat>>,
     nodes: Vec<Node>,
     is_managed: bool,
+    sweep_pause: Option<Duration>,
     /// How many pairs it has made, so that each has a service of its own.
     pairs: AtomicU64,
     seed: u64,

@@ -26,7 +26,11 @@ impl Testbed {
         self.stop_manager();
         let manager = SubnetManager::start(self.node(node).port(port));
         let manager = manager.map_err(|error| Cause::subnet(node, error));
-        let manager = Arc::new(self.check(manager)?);
+        let mut manager = self.check(manager)?;
+        if let Some(pause) = self.sweep_pause {
+            manager.sweep_every(pause);
+        }
+        let manager = Arc::new(manager);
         *lock(&self.manager) = Some(Seat {
             node,
             port,

@@ -220,3 +220,23 @@ fn with_no_manager_a_port_stays_in_init() {
     testbed.start_manager(0, 1).unwrap();
     assert_eq!(state(&testbed, 1), PortState::Active);
 }
+
+#[test]
+fn a_sweep_by_the_clock_makes_up_for_lost_traps() {
+    let pause = Duration::from_secs(10);
+    for (builder, expected) in [
+        (Testbed::builder(), PortState::Init),
+        (Testbed::builder().sweep_every(pause), PortState::Active),
+    ] {
+        let testbed = builder.build([Chip::Hermon, Chip::Tavor]).unwrap();
+        testbed.fabric().set_filter(|_| false);
+        for is_up in [false, true] {
+            testbed.node(1).set_link(1, is_up);
+            testbed.run_until_idle();
+        }
+        testbed.fabric().clear_filter();
+        assert_eq!(state(&testbed, 1), PortState::Init);
+        testbed.run_for(2 * pause);
+        assert_eq!(state(&testbed, 1), expected);
+    }
+}

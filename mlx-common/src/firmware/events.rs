@@ -213,8 +213,9 @@ impl Inbox {
                 break;
             };
             ring.arm();
-            // An entry that came just before the doorbell may raise no interrupt. Taking it rings
-            // again, and an arming must be the last that the card hears.
+            // Linux counts on the card to interrupt for an entry that came just before the doorbell,
+            // so looking again is only a precaution. Taking one rings again, and an arming must be
+            // the last that the card hears.
             if armings == MAX_ARMINGS || !self.take_entries(tokens, &mut drained) {
                 break;
             }

@@ -1,11 +1,10 @@
 //! Random traffic between two or three nodes, on a fabric that harms it in every way.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use futures_lite::future::or;
 use ibtl_core::Status;
-use ibtl_sim::{Chip, Faults, Signalling, Testbed};
+use ibtl_sim::{Chip, Faults, Signalling};
 use ibtl_wire::packet::{Packet, seal};
 
 use crate::dice::Dice;
@@ -47,11 +46,8 @@ fn case(seed: u64, totals: &Totals) {
     let dice = Dice::new(seed);
     let chips = [Chip::Hermon, Chip::Hermon, Chip::Tavor, Chip::Arbel];
     let chips = Vec::from_iter((0..dice.pick(&[2, 2, 3])).map(|_| dice.pick(&chips)));
-    let testbed = traffic::testbed(
-        seed,
-        &chips,
-        dice.pick(&[Signalling::Msix, Signalling::Intx]),
-    );
+    let builder = traffic::builder(seed, dice.pick(&[Signalling::Msix, Signalling::Intx]));
+    let testbed = builder.sweep_every(AFTERMATH).build(chips).unwrap();
     let sides = Side::of_each(&testbed);
     let two_sides = || {
         let near = dice.below(sides.len());
@@ -71,7 +67,7 @@ fn case(seed: u64, totals: &Totals) {
                 totals,
             }
         });
-        for (kind, trouble) in with_sweeps(&testbed, traffic::troubles_of(&traffic)) {
+        for (kind, trouble) in testbed.block_on(traffic::troubles_of(&traffic)) {
             assert!(is_the_fabrics_doing(&trouble), "{kind:?}: {trouble:?}");
         }
     }
@@ -95,24 +91,6 @@ fn case(seed: u64, totals: &Totals) {
     testbed.sweep().unwrap();
     traffic::assert_works(&testbed, two_sides(), &dice);
     traffic::finish(testbed, sides);
-}
-
-/// Waits for `traffic`, and has the manager sweep now and then. It learns of a link that returns by a
-/// trap, which may be lost, and a port would then never become Active. A real one sweeps by the clock too.
-fn with_sweeps<T>(testbed: &Testbed, traffic: impl Future<Output = T>) -> T {
-    const SWEEPS: usize = 9;
-    let mut traffic = pin!(traffic);
-    for _ in 0..SWEEPS {
-        let pause = async {
-            testbed.node(0).framework().sleep(AFTERMATH).await;
-            None
-        };
-        match testbed.block_on(or(async { Some(traffic.as_mut().await) }, pause)) {
-            Some(outcome) => return outcome,
-            None => testbed.sweep().unwrap(),
-        }
-    }
-    panic!("the traffic has not ended after {SWEEPS} sweeps");
 }
 
 /// Each fault is absent from about half the storms. An outage may be far shorter than the retries of

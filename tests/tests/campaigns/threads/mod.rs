@@ -68,7 +68,7 @@ fn case(seed: u64, totals: &Totals) {
         dice.pick(Chip::ALL),
         Chip::MODELS[seed as usize % Chip::MODELS.len()],
     ];
-    let signalling = dice.pick(&[Signalling::Msix, Signalling::Intx]);
+    let signalling = dice.pick(Signalling::ALL);
     let testbed = traffic::testbed(seed, &chips, signalling);
     let sides = Side::of_each(&testbed);
     let run = Run {

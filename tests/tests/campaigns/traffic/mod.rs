@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use ibcm::Cm;
 use ibtl_core::{Hca, Refused, Status};
-use ibtl_sim::{Chip, Node, Profile, Signalling, Testbed};
+use ibtl_sim::{Chip, Node, Profile, Signalling, Testbed, TestbedBuilder};
 
 use crate::dice::Dice;
 use crate::runner::Totals;
@@ -23,12 +23,16 @@ use crate::runner::Totals;
 /// Longer than any retry, timewait or sweep that a fault can leave behind.
 pub const AFTERMATH: Duration = Duration::from_secs(60);
 
-pub fn testbed(seed: u64, chips: &[Chip], signalling: Signalling) -> Testbed {
+pub fn builder(seed: u64, signalling: Signalling) -> TestbedBuilder {
     // Small tables make a quick attach, and numbers that are soon used again.
     let profile = Profile::default().qps(64).cqs(64).srqs(16).keys(512);
     let profile = profile.pages(1 << 15).multicast_groups(4);
     let builder = Testbed::builder().seed(seed).signalling(signalling);
-    let builder = builder.profile(profile).time_limit(10 * AFTERMATH);
+    builder.profile(profile).time_limit(10 * AFTERMATH)
+}
+
+pub fn testbed(seed: u64, chips: &[Chip], signalling: Signalling) -> Testbed {
+    let builder = builder(seed, signalling);
     builder.build(chips.iter().copied()).unwrap()
 }
 

@@ -201,12 +201,12 @@ fn unfinished_transfers_take_no_more_than_a_peers_share() {
         heap.peak
     );
     let stopped = || server.port().counters().transfer_errors;
-    assert_eq!(stopped(), 300 - TRANSFERS as usize);
+    assert_eq!(stopped(), 300 - TRANSFERS);
     assert!((500 * KIB..=(512 + 128) * KIB).contains(&heap.peak));
     rig.run(reflect(&good, rig.node(SERVER), &pattern(3000)));
 
     flood(&rig, [piece(0, SEGMENTS + 1)]);
-    assert_eq!(stopped(), 301 - TRANSFERS as usize);
+    assert_eq!(stopped(), 301 - TRANSFERS);
     let lapse = Heap::measure(|| rig.testbed.run_for(Duration::from_secs(41)));
     assert!(lapse.freed >= 15 * 32 * KIB);
 }
