@@ -8,7 +8,7 @@ use ibtl_wire::{Gid, Guid, Lid, Mtu, PKey, PortState, Qpn, ServiceLevel};
 bitflags::bitflags! {
     /// What not every adapter can do.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Features: u32 {
+    pub struct Features: u64 {
         /// Compare-and-swap and fetch-and-add.
         const ATOMICS = 1 << 0;
         /// Shared receive queues.
@@ -161,7 +161,7 @@ impl Default for PortInfo {
 }
 
 /// Who sent a management datagram, for the firmware's key checks and traps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MadSender {
     /// The queue pair that received it: QP0 or QP1.
@@ -172,4 +172,15 @@ pub struct MadSender {
     pub pkey: PKey,
     /// The sender's GID and ours, if it came with a GRH.
     pub gids: Option<(Gid, Gid)>,
+}
+
+impl Default for MadSender {
+    fn default() -> Self {
+        Self {
+            local_qpn: Qpn::SMI,
+            source: crate::Source::default(),
+            pkey: PKey::INVALID,
+            gids: None,
+        }
+    }
 }

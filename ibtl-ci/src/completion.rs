@@ -296,9 +296,9 @@ impl Completion {
 
     /// A request that failed or was flushed. The driver knows `opcode` from its own records.
     #[inline]
-    pub const fn failed(id: u64, qpn: Qpn, opcode: Opcode, status: Status, vendor: u8) -> Self {
+    pub const fn failed(id: u64, qpn: Qpn, opcode: Opcode, status: Status, vendor: u32) -> Self {
         Self {
-            detail: vendor as u32,
+            detail: vendor,
             ..Self::ended(id, qpn, Ending::new(opcode, status, 0))
         }
     }
@@ -395,11 +395,11 @@ impl Completion {
 
     /// The vendor's own code for a failure.
     #[inline]
-    pub const fn vendor_syndrome(&self) -> Option<u8> {
+    pub const fn vendor_syndrome(&self) -> Option<u32> {
         if self.is_success() {
             None
         } else {
-            Some(self.detail as u8)
+            Some(self.detail)
         }
     }
 }

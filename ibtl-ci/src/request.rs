@@ -9,7 +9,7 @@ bitflags::bitflags! {
     /// Rights to memory, or through a queue pair. The card may always read locally.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     #[doc(alias = "ibv_access_flags")]
-    pub struct Access: u8 {
+    pub struct Access: u32 {
         /// The card may write for a local request.
         const LOCAL_WRITE = 1 << 0;
         /// A peer may read.
@@ -143,21 +143,27 @@ pub struct Loan<'a> {
     pub key: &'a dyn LendingKey,
     /// The value that the key takes, from [`LendingKey::advance`].
     pub rkey: RKey,
-    /// The range. A fast registration ignores its key, and starts in the first loaded page at the
-    /// address's offset within a page.
-    pub range: Segment,
+    /// The first byte. A fast registration starts in the first loaded page, at this address's offset
+    /// within a page.
+    pub address: u64,
+    /// The length.
+    pub len: u64,
+    /// The region of a bind. A fast registration ignores it.
+    pub region: LKey,
     /// What peers may do there. A fast registration that lets them write or use atomics needs
     /// [`Access::LOCAL_WRITE`] too, which a bind ignores.
     pub access: Access,
 }
 
 impl<'a> Loan<'a> {
-    /// From its parts.
+    /// A loan of `range`.
     pub const fn new(key: &'a dyn LendingKey, rkey: RKey, range: Segment, access: Access) -> Self {
         Self {
             key,
             rkey,
-            range,
+            address: range.address,
+            len: range.len as u64,
+            region: range.key,
             access,
         }
     }
@@ -165,6 +171,7 @@ impl<'a> Loan<'a> {
 
 /// The local bytes of a send request.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Payload<'a> {
     /// Registered memory, which the card uses until the request completes.
     Segments(&'a [Segment]),

@@ -1,12 +1,14 @@
 //! The keys that packets carry.
 
 /// A partition key: 15 bits of partition, under a bit for full membership.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PKey(u16);
 
 impl PKey {
     /// Full membership of the default partition.
     pub const DEFAULT: Self = Self(0xffff);
+    /// What an empty table entry holds.
+    pub const INVALID: Self = Self(0);
     const FULL_MEMBER: u16 = 0x8000;
 
     /// Wraps a number.

@@ -5,8 +5,8 @@ use alloc::sync::Arc;
 use core::ptr::NonNull;
 
 use ibtl_ci::driver::{
-    Adapter, AddressHandle, CompletionQueue, Event, LendingKey, MAD_SIZE, PdNumber, QpSpec,
-    QueuePair, Region, RegionSpec, SharedReceiveQueue,
+    Adapter, AddressHandle, CompletionQueue, Event, LendingKey, PdNumber, QpSpec, QueuePair,
+    Region, RegionSpec, SharedReceiveQueue,
 };
 use ibtl_ci::sync::WaitLock;
 use ibtl_ci::sync::atomic::{AtomicUsize, Ordering};
@@ -14,7 +14,7 @@ use ibtl_ci::{
     AdapterCounters, AdapterInfo, AddressVector, DmaMemory, Error, Features, Host, Interrupts,
     MadSender, PortInfo, Resource,
 };
-use ibtl_wire::mad::PortCapabilities;
+use ibtl_wire::mad::{Mad, PortCapabilities};
 use ibtl_wire::{Gid, PKey, Qpn};
 
 use crate::device::Device;
@@ -138,7 +138,7 @@ unsafe impl<H: Host, Q: QpChip<Host = H>> Adapter for Driver<H, Q> {
         &self,
         port: u8,
         sender: Option<&MadSender>,
-        mad: &mut [u8; MAD_SIZE],
+        mad: &mut Mad,
     ) -> Result<bool, Error> {
         self.device.process_mad(port, sender, mad)
     }

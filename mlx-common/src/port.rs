@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 
-use ibtl_ci::driver::MAD_SIZE;
 use ibtl_ci::sync::WaitLock;
 use ibtl_ci::sync::atomic::{AtomicU8, AtomicU16, Ordering};
 use ibtl_ci::{AdapterInfo, Error, Host, MadSender, PortInfo};
@@ -238,21 +237,20 @@ impl<H: Host> Device<H> {
         &self,
         port: u8,
         sender: Option<&MadSender>,
-        bytes: &mut [u8; MAD_SIZE],
+        mad: &mut Mad,
     ) -> Result<bool, Error> {
         let pkeys = &self.tables(port)?.pkeys;
         let sender = sender.map(|sender| {
             let is_theirs = |pkey: &AtomicU16| pkey.load(Ordering::Relaxed) == sender.pkey.get();
             (sender, pkeys.iter().position(is_theirs).unwrap_or(0) as u16)
         });
-        let request = Mad::from_bytes(*bytes);
-        let reply = match ask_agent(&self.firmware, port, &request, sender) {
+        let reply = match ask_agent(&self.firmware, port, mad, sender) {
             Err(error) if is_refusal(&error, Status::BadMad) => return Ok(false),
             reply => reply?,
         };
-        *bytes = *reply.as_bytes();
+        let request = core::mem::replace(mad, reply);
 
-        let accepted = reply.status().get() == 0;
+        let accepted = mad.status().get() == 0;
         if accepted && request.class().is_subnet() && request.method() == Method::SET {
             // The top of the modifier names a switch's port, which an adapter ignores.
             let block = request.attribute_modifier() & u32::from(u16::MAX);

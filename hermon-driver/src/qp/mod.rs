@@ -158,8 +158,8 @@ impl<H: Host> QpChip for HermonQueues<H> {
         }
         fast_register::KEY.set(bytes, loan.rkey.get());
         fast_register::PAGE_LIST.set(bytes, pages);
-        fast_register::ADDRESS.set(bytes, loan.range.address);
-        fast_register::LENGTH.set(bytes, loan.range.len.into());
+        fast_register::ADDRESS.set(bytes, loan.address);
+        fast_register::LENGTH.set(bytes, loan.len);
         fast_register::LOG_PAGE_SIZE.set(bytes, PAGE_SIZE.ilog2());
         Ok(())
     }

@@ -64,9 +64,9 @@ fn forward_trap(site: &Site, trap: &Mad) -> Verdict {
 
 fn ask_firmware(site: &Site, arrival: &Arrival) -> Verdict {
     let request = arrival.datagram.mad();
-    let mut bytes = *request.as_bytes();
+    let mut answer = request.clone();
     let sender = arrival.sender.as_ref();
-    match site.hca().process_mad(site.number, sender, &mut bytes) {
+    match site.hca().process_mad(site.number, sender, &mut answer) {
         Ok(true) if request.method() == Method::TRAP_REPRESS => return Verdict::Taken,
         Ok(true) => {}
         // Not every firmware knows its vendor's attributes, and managers wait for the refusal.
@@ -80,7 +80,7 @@ fn ask_firmware(site: &Site, arrival: &Arrival) -> Verdict {
             return Verdict::Drop;
         }
     }
-    let answer = Box::new(Mad::from_bytes(bytes));
+    let answer = Box::new(answer);
     site.tally.add(Count::FirmwareAnswer);
     if request.class().is_subnet()
         && (request.method(), request.attribute_id()) == (Method::SET, PortInfo::ID)

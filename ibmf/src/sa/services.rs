@@ -51,7 +51,7 @@ impl Sa {
     #[doc(alias = "ibmf_saa_update_service_record")]
     pub async fn offer(&self, record: &ServiceRecord) -> Result<Service, Error> {
         let mut record = record.clone();
-        if record.pkey() == PKey::default() {
+        if record.pkey() == PKey::INVALID {
             record.set_pkey(PKey::DEFAULT);
         }
         if record.lease() == 0 {

@@ -78,7 +78,7 @@ impl Everything {
             .set_generic(true)
             .set_subscribes(subscribes)
             .set_notice_type(u16::MAX)
-            .set_trap_number(u16::MAX)
+            .set_trap_number(TrapNumber::ANY)
             .set_qpn(Qpn::GSI)
             .set_response_time(RESPONSE_TIME)
             .set_producer(u32::MAX);

@@ -7,6 +7,9 @@
 //! objects in a call belong to this adapter. It runs one control verb at a time on each queue pair.
 //! The driver checks each work request, and whatever the card writes.
 //!
+//! A driver refuses a variant that it does not know. A flag or a field that a later version adds comes
+//! with a bit in [`Features`](crate::Features), and keeps its default unless the driver has that bit.
+//!
 //! # Waiting
 //!
 //! A method that says "control" may wait for firmware, with a time limit, and is called with no spin
@@ -28,7 +31,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::ptr::NonNull;
 
-use ibtl_wire::mad::PortCapabilities;
+use ibtl_wire::mad::{Mad, PortCapabilities};
 use ibtl_wire::{Gid, PKey, Qpn};
 
 #[doc(hidden)]
@@ -42,9 +45,6 @@ use crate::{
     AdapterCounters, AdapterInfo, AddressVector, CqEvent, DmaMemory, Error, MadSender, PortEvent,
     PortInfo, QpEvent, SrqEvent,
 };
-
-/// The size of a management datagram.
-pub const MAD_SIZE: usize = 256;
 
 /// The number of a protection domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +126,7 @@ pub unsafe trait Adapter: Send + Sync + 'static {
         &self,
         port: u8,
         sender: Option<&MadSender>,
-        mad: &mut [u8; MAD_SIZE],
+        mad: &mut Mad,
     ) -> Result<bool, Error>;
 
     /// Control: the host's [`allocate_dma`](crate::Host::allocate_dma), uncleared.

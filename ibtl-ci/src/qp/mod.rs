@@ -6,7 +6,8 @@ mod retry;
 use core::fmt;
 
 pub use attributes::{Migration, Modify, QpAttributes};
-pub use retry::{AckTimeout, RnrRetry, RnrTimer};
+pub use ibtl_wire::packet::RnrTimer;
+pub use retry::{AckTimeout, RnrRetry};
 
 /// The service that a queue pair gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub enum Transport {
     /// Raw IPv6. Not supported.
     RawIp,
     /// Raw Ethertype. Not supported.
-    RawEthernet,
+    RawEthertype,
 }
 
 impl Transport {
@@ -63,7 +64,7 @@ impl fmt::Display for Transport {
             Self::Gsi { .. } => "GSI",
             Self::Rd => "RD",
             Self::RawIp => "raw IP",
-            Self::RawEthernet => "raw Ethernet",
+            Self::RawEthertype => "raw Ethertype",
         })
     }
 }

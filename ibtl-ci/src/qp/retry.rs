@@ -44,42 +44,6 @@ impl Default for AckTimeout {
     }
 }
 
-/// How long a responder with no receive request asks the requester to wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RnrTimer(u8);
-
-impl RnrTimer {
-    /// From the low 5 bits of `code`, as an RNR NAK carries it.
-    pub const fn from_code(code: u8) -> Self {
-        Self(code & 31)
-    }
-
-    /// The code in an RNR NAK.
-    pub const fn code(self) -> u8 {
-        self.0
-    }
-
-    /// The shortest wait of at least `time`, or the longest there is.
-    pub fn at_least(time: Duration) -> Self {
-        (1..=31)
-            .map(Self)
-            .find(|timer| timer.duration() >= time)
-            .unwrap_or(Self(0))
-    }
-
-    /// The time, from 10 µs to 655 ms.
-    pub const fn duration(self) -> Duration {
-        ibtl_wire::packet::RnrTimer::from_code(self.0).duration()
-    }
-}
-
-impl Default for RnrTimer {
-    /// 640 µs.
-    fn default() -> Self {
-        Self(12)
-    }
-}
-
 /// How often a requester tries again after "receiver not ready".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RnrRetry {
@@ -111,24 +75,6 @@ impl RnrRetry {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn rnr_codes_have_the_times_of_the_specification() {
-        let table = [
-            (0, 655_360),
-            (1, 10),
-            (2, 20),
-            (3, 30),
-            (5, 60),
-            (14, 1280),
-            (31, 491_520),
-        ];
-        for (code, micros) in table {
-            let time = Duration::from_micros(micros);
-            assert_eq!(RnrTimer::from_code(code).duration(), time);
-            assert_eq!(RnrTimer::at_least(time).code(), code);
-        }
-    }
 
     #[test]
     fn an_ack_timeout_is_rounded_up_and_never_to_never() {

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec;
 
-use ibtl_ci::driver::{Adapter, MAD_SIZE};
+use ibtl_ci::driver::Adapter;
 use ibtl_ci::sync::atomic::{AtomicBool, Ordering};
 use ibtl_ci::sync::{SpinLock, WaitLock};
 use ibtl_ci::{AddressVector, Error, MadSender, PortEvent, PortInfo};
@@ -35,7 +35,7 @@ struct Snapshot {
 impl Snapshot {
     fn read(adapter: &dyn Adapter, port: u8) -> Result<Self, Error> {
         let info = adapter.query_port(port)?;
-        let mut pkeys = vec![PKey::default(); adapter.info().pkeys.into()];
+        let mut pkeys = vec![PKey::INVALID; adapter.info().pkeys.into()];
         adapter.read_pkeys(port, &mut pkeys)?;
         let mut gids = vec![Gid::default(); adapter.info().gids.into()];
         adapter.read_gids(port, &mut gids)?;
@@ -125,10 +125,10 @@ impl Hca {
         &self,
         port: u8,
         sender: Option<&MadSender>,
-        mad: &mut [u8; MAD_SIZE],
+        mad: &mut Mad,
     ) -> Result<bool, Error> {
         self.port(port)?;
-        let may_change_port = is_subnet_set(&Mad::from_bytes(*mad));
+        let may_change_port = is_subnet_set(mad);
         let answered = self.control(|adapter| adapter.process_mad(port, sender, mad))?;
         if answered && may_change_port {
             self.refresh_port(port)?;

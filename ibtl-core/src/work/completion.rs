@@ -111,7 +111,7 @@ getters! {
     /// Whether the card wrote no entry for it, and a later one proves its success.
     was_unsignalled -> bool;
     /// The vendor's own code for a failure.
-    vendor_syndrome -> Option<u8>;
+    vendor_syndrome -> Option<u32>;
 }
 
 impl Drop for Completion {

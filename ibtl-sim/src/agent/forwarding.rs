@@ -111,7 +111,7 @@ impl Forwarding {
         let changed = self.info.port_state_changed() && !wanted.port_state_changed();
         self.info
             .set_linear_top(wanted.linear_top())
-            .set_life_time(wanted.life_time())
+            .set_lifetime(wanted.lifetime())
             .set_port_state_changed(changed);
         Ok(())
     }

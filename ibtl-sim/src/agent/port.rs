@@ -122,7 +122,7 @@ impl Port {
         let mut guids = vec![guid];
         guids.resize(limits.guids.max(1).into(), Guid::default());
         let mut p_keys = vec![PKey::DEFAULT];
-        p_keys.resize(limits.p_keys.into(), PKey::default());
+        p_keys.resize(limits.p_keys.into(), PKey::INVALID);
         let mut port = Self {
             role,
             limits,

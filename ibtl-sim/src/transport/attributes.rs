@@ -144,7 +144,7 @@ impl QpAttributes {
             responder_depth: 1,
             retry_count: 0,
             rnr_retry: 0,
-            min_rnr_timer: RnrTimer::default(),
+            min_rnr_timer: RnrTimer::from_code(0),
             send_psn: Psn::default(),
             receive_psn: Psn::default(),
         }

@@ -144,7 +144,7 @@ impl Context<'_> {
     fn pkey(&self, path: &Path) -> PKey {
         self.adapter
             .pkey(path.port, path.pkey_index)
-            .unwrap_or_default()
+            .unwrap_or(PKey::INVALID)
     }
 
     /// Whether a packet belongs to the partition of `path`. One that does not is counted.

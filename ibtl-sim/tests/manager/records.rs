@@ -2,8 +2,8 @@
 
 use ibmf::Error;
 use ibmf::mad::{
-    AttributeId, Class, Components, Mad, Method, NodeInfo, NodeRecord, NodeType, PathRecord,
-    PortCapabilities, PortInfo, PortInfoRecord, Selector, Status,
+    AttributeId, Class, ClassPortInfo, Components, Mad, Method, NodeInfo, NodeRecord, NodeType,
+    PathRecord, PortCapabilities, PortInfo, PortInfoRecord, Selector, Status,
 };
 use ibtl_sim::{Faults, Testbed};
 use ibtl_wire::{Lid, Mtu, PKey};
@@ -137,6 +137,14 @@ fn a_table_of_many_segments_survives_loss() {
         .block_on(sa.table(&PathRecord::default(), Components::NONE))
         .unwrap();
     assert_eq!((all.len(), &all[24..36]), (144, &from_one[..]));
+}
+
+#[test]
+fn the_administrator_describes_its_own_class() {
+    let testbed = trio();
+    let (sa, any) = (sa(&testbed, 1), ClassPortInfo::default());
+    let info = testbed.block_on(sa.get(&any, Components::NONE)).unwrap();
+    assert_eq!((info.base_version(), info.class_version()), (1, 2));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ibmf::mad::{Class, LinearForwardingTable, Mad, NodeInfo, PhysicalState, PortInfo, SmInfo};
-use ibmf::sa::SubnetEvent::{PortDown, PortUp};
+use ibmf::sa::SubnetEvent::{Other, PortDown, PortUp};
 use ibmf::{Address, Role};
 use ibtl_sim::{CardFault, Chip, Faults, Signalling, Testbed};
 use ibtl_wire::packet::Packet;
@@ -141,6 +141,23 @@ fn a_trap_brings_a_port_back_with_its_lid_and_subscribers_hear_of_it() {
         (state(&testbed, 1), testbed.node(1).lid(1)),
         (PortState::Active, lid)
     );
+}
+
+#[test]
+fn a_subscriber_learns_which_switch_has_sent_a_trap() {
+    let testbed = switched(Testbed::builder(), 2, &[(0, 1)]);
+    let (_subscription, events) = listen(&testbed, 0);
+    testbed.node(1).set_link(1, false);
+    testbed.run_until_idle();
+    let issuer = events.try_iter().find_map(|event| match event {
+        Other(notice) => Some(notice.issuer_gid().guid().get()),
+        _ => None,
+    });
+    // The fabric gives GUIDs of its own, so ask the switch.
+    let route = Mad::get::<NodeInfo>(0).directed(&[1, 17]).unwrap();
+    testbed.stop_manager();
+    let switch: NodeInfo = ask(&testbed, 0, Address::directed(), route).attribute();
+    assert_eq!(issuer, Some(switch.port_guid().get()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use core::ops::BitOr;
 
 use super::layout::{attribute, codes, fields};
-use super::{Attribute, Mad, Method};
+use super::{Attribute, Class, Mad, Method, TrapNumber};
 use crate::{Gid, Guid, Lid, Qpn};
 
 codes! {
@@ -45,7 +45,7 @@ codes! {
 
 fields!(Mad {
     /// Administration only: the key of a trusted request, or 0.
-    sm_key, set_sm_key: [u8; 8] = 288, 64;
+    sm_key, set_sm_key: u64 = 288, 64;
     /// Administration only: the distance between the records of a table, in words of 8 bytes.
     attribute_offset, set_attribute_offset: u16 = 352, 16;
     /// Administration only: the fields of the request's record that count.
@@ -55,8 +55,8 @@ fields!(Mad {
 impl Mad {
     /// A request to the subnet administrator, about the `components` of `record`.
     pub fn query<R: Attribute>(method: Method, record: &R, components: Components) -> Self {
-        let mut mad = Self::set(0, record);
-        mad.set_method(method)
+        let mut mad = Self::new(Class::SUBNET_ADMINISTRATION, method, R::ID, 0);
+        mad.set_attribute(record)
             .set_attribute_offset(record.as_bytes().len().div_ceil(8) as u16)
             .set_components(components);
         mad
@@ -82,7 +82,7 @@ fields!(InformInfo {
     /// The notices' type.
     notice_type, set_notice_type: u16 = 192, 16;
     /// The notices' trap number.
-    trap_number, set_trap_number: u16 = 208, 16;
+    trap_number, set_trap_number: TrapNumber = 208, 16;
     /// When it ends a subscription: the queue pair that the reports went to.
     qpn, set_qpn: Qpn = 224, 24;
     /// The subscriber answers a report in 4.096 µs times two to this power.

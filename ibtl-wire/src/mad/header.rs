@@ -106,6 +106,7 @@ impl Method {
 
     /// The same in the other direction, which an RMPP receiver's own datagrams carry.
     #[must_use]
+    #[doc(hidden)]
     pub const fn reversed(self) -> Self {
         Self(self.0 ^ Self::RESPONSE_BIT)
     }
@@ -150,9 +151,9 @@ codes! {
     AttributeId(u16) {}
 }
 
-/// What a datagram carries behind its headers: at most 64 bytes in the subnet class.
+/// What a datagram carries behind its headers. The subnet classes carry only its first 64 bytes.
 pub trait Attribute: Default {
-    /// Its class.
+    /// The class in which [`Mad::get`] and [`Mad::set`] ask for it.
     const CLASS: Class;
     /// Its number in that class.
     const ID: AttributeId;
@@ -296,15 +297,23 @@ impl Mad {
         self
     }
 
-    /// The bytes behind the headers of its class.
+    fn data_range(&self) -> Range<usize> {
+        let end = match self.class().is_subnet() {
+            true => Self::INITIAL_PATH.start,
+            false => Self::SIZE,
+        };
+        self.class().data_offset()..end
+    }
+
+    /// The bytes behind the headers of its class. In the subnet classes they are 64.
     pub fn data(&self) -> &[u8] {
-        &self.0[self.class().data_offset()..]
+        &self.0[self.data_range()]
     }
 
     /// [`Self::data`], to fill in.
     pub fn data_mut(&mut self) -> &mut [u8] {
-        let offset = self.class().data_offset();
-        &mut self.0[offset..]
+        let range = self.data_range();
+        &mut self.0[range]
     }
 
     /// The content, read as `A` whatever [`Self::attribute_id`] says.
@@ -352,6 +361,14 @@ mod tests {
         ];
         assert_eq!(mad.as_bytes()[..40], *header.as_flattened());
         assert_eq!(mad.as_bytes()[128..132], [0, 1, 7, 0]);
+    }
+
+    #[test]
+    fn the_route_is_no_part_of_the_data() {
+        let mut mad = Mad::get::<PortInfo>(1).directed(&[1, 7]).unwrap();
+        mad.data_mut().fill(0xee);
+        assert_eq!(mad.data(), [0xee; 64]);
+        assert_eq!(mad.initial_path()[..4], [0, 1, 7, 0]);
     }
 
     #[test]

@@ -132,9 +132,10 @@ macro_rules! codes {
 
 /// A getter and a setter for each `name, set_name: type = first bit, width`.
 macro_rules! fields {
-    ($name:ident {
+    ($(#[$outer:meta])* $name:ident {
         $($(#[$doc:meta])* $get:ident, $set:ident: $type:ty = $first:expr, $width:expr;)*
     }) => {
+        $(#[$outer])*
         impl $name {$(
             $(#[$doc])*
             pub fn $get(&self) -> $type {

@@ -39,7 +39,9 @@ pub use port::{PhysicalState, PortCapabilities, PortInfo};
 pub use records::{
     JoinState, MulticastMember, NodeRecord, PathRecord, PortInfoRecord, ServiceRecord,
 };
-pub use rmpp::{RmppStatus, RmppType};
+pub use rmpp::RmppStatus;
+#[doc(hidden)]
+pub use rmpp::RmppType;
 pub use tables::{
     GuidInfo, LinearForwardingTable, MulticastForwardingTable, PKeyTable, SlToVlTable,
     VlArbitrationTable,

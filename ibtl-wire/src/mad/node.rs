@@ -89,7 +89,7 @@ fields!(SwitchInfo {
     /// Takes those of them that came in by the default multicast port.
     other_multicast_port, set_other_multicast_port: u8 = 80, 8;
     /// A packet may stay for 4.096 µs times two to this power.
-    life_time, set_life_time: u8 = 88, 5;
+    lifetime, set_lifetime: u8 = 88, 5;
     /// Whether a link has come or gone. Writing `true` clears it.
     port_state_changed, set_port_state_changed: bool = 93, 1;
     /// The length of a physical port's P_Key table, if it enforces partitions.

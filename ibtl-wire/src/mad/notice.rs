@@ -39,12 +39,14 @@ codes! {
         SYSTEM_IMAGE_CHANGED = 145;
         /// A subnet management packet had a wrong M_Key.
         BAD_M_KEY = 256;
+        /// In a subscription: every trap.
+        ANY = 0xffff;
     }
 }
 
 attribute! {
     /// An event. Which details apply depends on [`Self::trap_number`].
-    Notice: SUBNET, 0x02, 64
+    Notice: SUBNET, 0x02, 80
 }
 
 fields!(Notice {
@@ -76,4 +78,6 @@ fields!(Notice {
     refused_modifier, set_refused_modifier: u32 = 160, 32;
     /// Trap 256: the wrong key.
     refused_m_key, set_refused_m_key: u64 = 192, 64;
+    /// Who says so, in a report of the administrator. A trap has no room for it.
+    issuer_gid, set_issuer_gid: Gid = 512, 128;
 });

@@ -50,7 +50,7 @@ codes! {
 }
 
 // These apply only if the class has RMPP.
-fields!(Mad {
+fields!(#[doc(hidden)] Mad {
     /// RMPP only: the protocol's version.
     rmpp_version, set_rmpp_version: u8 = 192, 8;
     /// RMPP only: the datagram's part.
@@ -74,6 +74,7 @@ fields!(Mad {
     window_last, set_window_last: u32 = 256, 32;
 });
 
+#[doc(hidden)]
 impl Mad {
     /// The version of RMPP.
     pub const RMPP_VERSION: u8 = 1;

@@ -113,7 +113,7 @@ impl Credits {
 }
 
 /// How long a requester waits after "receiver not ready": 10 µs (code 1) to 655.36 ms (code 0).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RnrTimer(u8);
 
 impl RnrTimer {
@@ -127,10 +127,25 @@ impl RnrTimer {
         self.0
     }
 
+    /// The shortest wait of at least `time`, or the longest there is.
+    pub fn at_least(time: Duration) -> Self {
+        (1..=VALUE_MASK)
+            .map(Self)
+            .find(|timer| timer.duration() >= time)
+            .unwrap_or(Self(0))
+    }
+
     /// The time that it stands for.
     pub const fn duration(self) -> Duration {
         let step = if self.0 == 0 { 32 } else { self.0 };
         Duration::from_micros(10 * half_octaves(step) as u64)
+    }
+}
+
+impl Default for RnrTimer {
+    /// 640 µs.
+    fn default() -> Self {
+        Self(12)
     }
 }
 
@@ -143,6 +158,8 @@ mod tests {
         let micros = [0, 1, 2, 3, 5, 12, 13, 20, 31]
             .map(|code| RnrTimer::from_code(code).duration().as_micros());
         assert_eq!(micros, [655_360, 10, 20, 30, 60, 640, 960, 10_240, 491_520]);
+        let codes = micros.map(|it| RnrTimer::at_least(Duration::from_micros(it as u64)).code());
+        assert_eq!(codes, [0, 1, 2, 3, 5, 12, 13, 20, 31]);
     }
 
     #[test]

@@ -42,7 +42,7 @@ fn the_tables_are_read_whole_and_follow_a_set() {
         *expected.last_mut().unwrap() = PKey::new(0x8123);
         let (block, last) = expected.chunks(32).enumerate().next_back().unwrap();
         let table: PKeyTable = last.iter().copied().collect();
-        let mut mad = *Mad::set(block as u32, &table).as_bytes();
+        let mut mad = Mad::set(block as u32, &table);
         assert_eq!(adapter.process_mad(1, None, &mut mad), Ok(true));
         let mut pkeys = vec![PKey::new(1); info.pkeys.into()];
         adapter.read_pkeys(1, &mut pkeys).unwrap();
@@ -71,10 +71,9 @@ fn a_capability_is_set_and_cleared_and_the_others_stay() {
 fn only_a_datagram_with_a_sender_has_its_key_checked() {
     on_each_card(|rig| {
         let adapter = rig.attach();
-        let ask = |sender, mad: Mad| {
-            let mut bytes = *mad.as_bytes();
-            let answered = adapter.process_mad(1, sender, &mut bytes).unwrap();
-            answered.then(|| Mad::from_bytes(bytes))
+        let ask = |sender, mut mad: Mad| {
+            let answered = adapter.process_mad(1, sender, &mut mad).unwrap();
+            answered.then_some(mad)
         };
         let mut port: PortInfo = ask(None, Mad::get::<PortInfo>(1)).unwrap().attribute();
         port.set_state(None)

@@ -290,7 +290,7 @@ fn a_limited_member_is_served_with_the_full_key_of_a_port_that_has_both() {
     across_chips(|rig| {
         for (cm, keys) in [(&rig.client, [0x7fff, 0]), (&rig.server, [0xffff, 0x7fff])] {
             let table = PKeyTable::from_iter(keys.map(PKey::new));
-            let mut set = *Mad::set(0, &table).as_bytes();
+            let mut set = Mad::set(0, &table);
             assert!(cm.hca().process_mad(1, None, &mut set).unwrap());
         }
         rig.testbed.run_until_idle();

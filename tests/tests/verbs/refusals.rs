@@ -106,7 +106,7 @@ fn what_a_chip_lacks_is_reported_and_refused_by_name(rig: &Rig) {
 #[apply(on_all_pairings)]
 fn unsupported_transports_and_a_second_special_qp_are_refused(rig: &Rig) {
     let create = |transport| rig.node(0).endpoint(transport).map(|end| end.qp);
-    for transport in [Transport::Rd, Transport::RawIp, Transport::RawEthernet] {
+    for transport in [Transport::Rd, Transport::RawIp, Transport::RawEthertype] {
         assert_eq!(
             create(transport).unwrap_err(),
             Error::UnsupportedTransport(transport)

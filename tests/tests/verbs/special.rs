@@ -99,10 +99,10 @@ fn an_smp_reaches_software_on_vl15_and_the_firmware_answers_only_when_asked(rig:
     );
     a.assert_idle();
 
-    let mut mad = *request.into_buffer().last_chunk().unwrap();
+    let mut mad = Mad::from_bytes(*request.into_buffer().last_chunk().unwrap());
     assert_eq!(b.hca.process_mad(1, None, &mut mad), Ok(true));
     b.succeed(
-        b.send(&mad)
+        b.send(mad.as_bytes())
             .to(&b.address(a.path()), Qpn::SMI, QKey::default()),
     );
     let answer = Mad::from_bytes(*a.take().last_chunk().unwrap());

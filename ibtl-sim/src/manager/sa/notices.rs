@@ -24,8 +24,6 @@ const RESPONSE_TIME: Duration = Duration::from_secs(1);
 /// [`Notice::producer`] of the administrator's own notices.
 const CLASS_MANAGER: u32 = 4;
 const ANY_PRODUCER: u32 = 0xff_ffff;
-/// In this class a notice ends with its issuer's GID.
-const ISSUER_GID: std::ops::Range<usize> = 64..80;
 
 #[derive(PartialEq)]
 struct Subscription {
@@ -44,7 +42,7 @@ impl Subscription {
         is_about_them
             && info.is_generic() == notice.is_generic()
             && [u16::MAX, notice.notice_type().get().into()].contains(&info.notice_type())
-            && [u16::MAX, notice.trap_number().get()].contains(&info.trap_number())
+            && [TrapNumber::ANY, notice.trap_number()].contains(&info.trap_number())
             && [ANY_PRODUCER, notice.producer()].contains(&info.producer())
     }
 }
@@ -111,7 +109,7 @@ impl Notices {
         let issuer = subnet.by_lid.get(&notice.issuer());
         let issuer = issuer.map(|&end| subnet[end].gid()).unwrap_or_default();
         let mut report = Mad::new(Class::SUBNET_ADMINISTRATION, Method::REPORT, Notice::ID, 0);
-        report.set_attribute(notice).data_mut()[ISSUER_GID].copy_from_slice(&issuer.to_bytes());
+        report.set_attribute(notice.clone().set_issuer_gid(issuer));
         let subscriptions = self.subscriptions.values().flatten();
         for subscription in subscriptions.filter(|it| it.wants(notice, issuer)) {
             if self.waiting.len() == MAX_WAITING {

@@ -96,7 +96,7 @@ fn words(record: &impl Attribute) -> u16 {
 /// An answer with no record. It never repeats the requester's key.
 pub(super) fn headers(request: &Mad, status: Status) -> Mad {
     let mut mad = request.response(status);
-    mad.clear_rmpp().set_sm_key([0; _]).set_attribute_offset(0);
+    mad.clear_rmpp().set_sm_key(0).set_attribute_offset(0);
     mad.data_mut().fill(0);
     mad
 }

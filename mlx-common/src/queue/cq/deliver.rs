@@ -239,7 +239,7 @@ fn send<C: CqChip>(
     let Some(failure) = failure else {
         return Some(Step::Last(Completion::ended(id, qpn, oldest.ending)));
     };
-    let completion = Completion::failed(id, qpn, opcode, failure.status(), failure.vendor as u8);
+    let completion = Completion::failed(id, qpn, opcode, failure.status(), failure.vendor);
     let next = sends.peek(0).map(|next| next.ending.is_marked());
     Some(after_failure::<C, _>(entry, completion, sends, next))
 }
@@ -253,7 +253,7 @@ fn receive<C: CqChip>(
     let qpn = member.qpn;
     let complete = |id| match failure {
         None => C::received(entry, tag, id, qpn),
-        Some(why) => Completion::failed(id, qpn, Opcode::Receive, why.status(), why.vendor as u8),
+        Some(why) => Completion::failed(id, qpn, Opcode::Receive, why.status(), why.vendor),
     };
     if let Some(srq) = &member.srq {
         return Some(Step::Last(complete(srq.retire(entry)?)));

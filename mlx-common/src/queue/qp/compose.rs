@@ -12,6 +12,7 @@ use crate::queue::{Address, scatter};
 
 /// The size of an atomic operation's word.
 const ATOMIC_LEN: u64 = 8;
+const UNKNOWN_PAYLOAD: Error = Error::InvalidArgument("the driver does not know this payload");
 
 /// What an operation needs, and how it is reported.
 struct Rules {
@@ -142,6 +143,7 @@ impl Composer {
                     "only sends and writes can be inline",
                 ));
             }
+            _ => return Err(UNKNOWN_PAYLOAD),
         };
         let (count, len) = scatter::checked(segments, self.sizes.send_segments)?
             .fold((0, 0), |(count, len), next| {
@@ -195,6 +197,7 @@ impl Composer {
                     data::ADDRESS.set(bytes, segment.address);
                 }
             }
+            _ => return Err(UNKNOWN_PAYLOAD),
         }
         draft.add_inline(trailer, C::SPLITS_INLINE);
         Ok(())
@@ -252,7 +255,7 @@ fn add_bind(draft: &mut Draft<'_>, loan: &Loan<'_>) {
     bind::REMOTE_WRITE.set(bytes, loan.access.contains(Access::REMOTE_WRITE));
     bind::ATOMIC.set(bytes, loan.access.contains(Access::REMOTE_ATOMIC));
     bind::NEW_RKEY.set(bytes, loan.rkey.get());
-    bind::REGION_LKEY.set(bytes, loan.range.key.get());
-    bind::ADDRESS.set(bytes, loan.range.address);
-    bind::LENGTH.set(bytes, loan.range.len.into());
+    bind::REGION_LKEY.set(bytes, loan.region.get());
+    bind::ADDRESS.set(bytes, loan.address);
+    bind::LENGTH.set(bytes, loan.len);
 }

@@ -133,9 +133,8 @@ impl Node {
 
     /// Gives a request to the agent of its first port.
     pub fn manage(&self, request: Mad) -> Mad {
-        let mut bytes = *request.as_bytes();
-        assert_eq!(self.hca.process_mad(1, None, &mut bytes), Ok(true));
-        let answer = Mad::from_bytes(bytes);
+        let mut answer = request;
+        assert_eq!(self.hca.process_mad(1, None, &mut answer), Ok(true));
         assert_eq!(answer.status(), mad::Status::SUCCESS);
         answer
     }

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ibtl_ci::driver::{
-    Adapter, AddressHandle, CompletionQueue, Event, LendingKey, MAD_SIZE, PdNumber, QpSpec,
-    QueuePair, Region, RegionSpec, SharedReceiveQueue,
+    Adapter, AddressHandle, CompletionQueue, Event, LendingKey, PdNumber, QpSpec, QueuePair,
+    Region, RegionSpec, SharedReceiveQueue,
 };
 use ibtl_ci::{Completion, DmaMemory, Operation, PostError, ReceiveRequest, SendRequest};
 use ibtl_core::*;
+use ibtl_wire::mad::Mad;
 
 use super::Rig;
 
@@ -131,7 +132,7 @@ unsafe impl Adapter for Watched<Box<dyn Adapter>> {
         fn read_pkeys(port: u8, table: &mut [PKey]) -> Outcome;
         fn read_gids(port: u8, table: &mut [Gid]) -> Outcome;
         fn change_port_capabilities(port: u8, set: PortCapabilities, clear: PortCapabilities) -> Outcome;
-        fn process_mad(port: u8, from: Option<&MadSender>, mad: &mut [u8; MAD_SIZE]) -> Outcome<bool>;
+        fn process_mad(port: u8, from: Option<&MadSender>, mad: &mut Mad) -> Outcome<bool>;
         fn allocate_dma(len: usize) -> Outcome<Box<dyn DmaMemory>>;
         fn allocate_pd() -> Outcome<PdNumber>;
         fn create_window(pd: PdNumber) -> Outcome<Box<dyn LendingKey>>;
