@@ -167,6 +167,7 @@ fn init_hca<H: Host>(
 ) -> Result<(), Error> {
     let mut input = [0; init_hca::SIZE];
     layout.describe(&mut input);
+    init_hca::CACHE_LINE_VALID.set(&mut input, true);
     for (field, value) in [
         (init_hca::VERSION, init_hca::LAYOUT_VERSION),
         (init_hca::CACHE_LINE, LOG_CACHE_LINE),

@@ -98,8 +98,8 @@ impl CardObject for SrqState {
 
     fn release(&mut self) -> Result<(), Error> {
         let hca = self.pd.hca();
-        let destroy = || self.driver.destroy(self.returned.list());
-        hca.unlist(|events| &mut events.srqs, self.driver.number(), destroy)?;
+        self.driver.destroy(self.returned.list())?;
+        hca.unlist(|all| &mut all.srqs, self.driver.number(), &self.mailbox);
         self.mailbox.close(hca.scheduler());
         Ok(())
     }
@@ -128,7 +128,7 @@ impl SrqControl {
         let driver =
             hca.create(|hca| unsafe { hca.create_srq(pd.number(), requests, segments) })?;
         let mailbox = Arc::new(Mailbox::new());
-        hca.with_events(|events| events.srqs.insert(driver.number(), Arc::clone(&mailbox)));
+        hca.list(|all| &mut all.srqs, driver.number(), &mailbox);
         let returned = Returned::new(ids);
         Ok(Self(Shared::new(SrqState {
             driver,

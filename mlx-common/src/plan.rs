@@ -112,7 +112,7 @@ impl Plan {
             dev_cap::LOG_MAX_SRQS,
         )?;
 
-        // A CQ has two rings while it is resized. The event queue has one too.
+        // A CQ keeps a ring of each size that it has had, and two are allowed for. The event queue has one.
         let queue_keys = profile.pds
             + profile.qps
             + SPECIAL_QPS

@@ -55,6 +55,12 @@ impl<H: Host> Addresses<H> {
     ) -> Result<Box<dyn AddressHandle>, Error> {
         let store = |mut bytes: [u8; av::SIZE]| {
             av::MESSAGE_SIZE.set(&mut bytes, MESSAGE_SIZE);
+            if let Some(route) = &vector.global {
+                // Here the index counts across the ports.
+                let earlier =
+                    u32::from(port.saturating_sub(1)) * u32::from(chip.device().info().gids);
+                av::GID_INDEX.set(&mut bytes, earlier + u32::from(route.source_index));
+            }
             let memory = chip.device().slot()?;
             // SAFETY: the slot is new, and longer than a vector.
             unsafe { memory.bytes().cast().write(bytes) };

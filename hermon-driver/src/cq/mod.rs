@@ -94,6 +94,12 @@ impl<H: Host> CqChip for HermonQueues<H> {
     }
 
     #[inline(always)]
+    fn names_receive(entry: Slot<'_>, tail: u32, queue: Geometry) -> bool {
+        // No other driver counts on a receive's counter running on past the ring's size.
+        queue.wrap(u32::from(entry.get16(entry::WQE_COUNTER)) ^ tail) == 0
+    }
+
+    #[inline(always)]
     fn announce_consumed(&self, cq: &CqHandle<H>, consumer: u32, _count: u32) {
         // A purge or a resize has moved entries, which the card may now write over.
         self.host().dma_write_barrier();

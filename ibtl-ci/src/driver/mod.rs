@@ -95,7 +95,8 @@ pub unsafe trait Adapter: Send + Sync + 'static {
     fn interrupt(&self) -> bool;
 
     /// The next event, oldest first, those that command waiters set aside included. When there is
-    /// none, it has checked the card's health and armed the event queue.
+    /// none, it has checked the card's health and armed the event queue. Once a queue's number is free
+    /// for another, it gives no event of that queue.
     fn next_event(&self) -> Option<Event>;
 
     /// Control: stops the card and frees the driver's memory. If objects are left, or a command

@@ -32,9 +32,9 @@ impl CardObject for CqState {
     }
 
     fn release(&mut self) -> Result<(), Error> {
+        self.driver.destroy()?;
         let number = self.driver.number();
-        self.hca
-            .unlist(|events| &mut events.cqs, number, || self.driver.destroy())?;
+        self.hca.unlist(|all| &mut all.cqs, number, &self.events);
         self.events.close(self.hca.scheduler());
         Ok(())
     }
@@ -46,7 +46,7 @@ impl CqControl {
         // SAFETY: `Shared` keeps it until it has been released, and queue pairs hold a handle.
         let driver = hca.create(|adapter| unsafe { adapter.create_cq(entries) })?;
         let events = Arc::new(CqEvents::new(Arc::clone(&driver)));
-        hca.with_events(|all| all.cqs.insert(driver.number(), Arc::clone(&events)));
+        hca.list(|all| &mut all.cqs, driver.number(), &events);
         let resizing = WaitLock::new(());
         let cq = Self(Shared::new(CqState {
             driver,

@@ -80,9 +80,10 @@ impl CqEvents {
     }
 
     pub(crate) fn deliver(&self, scheduler: &dyn Scheduler) {
+        // First, because a handler may panic, and the event is spent.
+        self.waiters.wake_through(scheduler, ());
         self.completions.deliver(scheduler);
         self.errors.deliver(scheduler);
-        self.waiters.wake_through(scheduler, ());
     }
 
     pub(crate) fn close(&self, scheduler: &dyn Scheduler) {

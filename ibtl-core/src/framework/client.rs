@@ -10,6 +10,8 @@ use crate::Hca;
 use crate::handle::debug_by_getters;
 
 /// A part of the kernel that uses whatever adapters there are. It is called with no spin lock held.
+///
+/// Clients are told oldest first. If one panics, the later ones miss that call.
 #[doc(alias = "ibt_clnt_modinfo_t", alias = "ibv_get_async_event")]
 pub trait Client: Send + Sync + 'static {
     /// An adapter has come, or was there when the client was added. The caller of
@@ -67,18 +69,20 @@ impl Framework {
     /// Adds a client, and tells it of each adapter that is already attached.
     #[doc(alias = "ibt_attach")]
     pub fn add_client(&self, client: Arc<dyn Client>) -> ClientRegistration {
-        let _turn = self.0.announcing.take(self.scheduler());
+        let _turn = self.begin_announcing();
         let mut members = self.0.members.lock(self.scheduler());
         let serial = members.next_serial;
         members.next_serial += 1;
         members.clients.push((serial, Arc::clone(&client)));
         let adapters = Arc::clone(&members.adapters);
         drop(members);
-        adapters.iter().for_each(|hca| client.attached(hca));
-        ClientRegistration {
+        // Made first, so that a client that panics is removed.
+        let registration = ClientRegistration {
             framework: self.clone(),
             serial,
-        }
+        };
+        adapters.iter().for_each(|hca| client.attached(hca));
+        registration
     }
 
     /// Calls each client, oldest first, skipping those that an earlier call adds or removes.
@@ -101,7 +105,7 @@ impl Framework {
     }
 
     pub(super) fn admit(&self, hca: &Hca) {
-        let _turn = self.0.announcing.take(self.scheduler());
+        let _turn = self.begin_announcing();
         let mut members = self.0.members.lock(self.scheduler());
         members.adapters = members.adapters.iter().chain([hca]).cloned().collect();
         members.served = others(&members.served, hca).chain([hca.clone()]).collect();
@@ -116,15 +120,15 @@ impl Framework {
         hca: &Hca,
         may_leave: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let _turn = self.0.announcing.take(self.scheduler());
+        let _turn = self.begin_announcing();
         let mut members = self.0.members.lock(self.scheduler());
-        if !members.adapters.contains(hca) {
-            return Ok(());
-        }
+        let was_known = members.adapters.contains(hca);
         members.adapters = others(&members.adapters, hca).collect();
         drop(members);
-        self.tell_clients(|client| client.detaching(hca));
-        may_leave().inspect_err(|_| self.admit(hca))?;
+        if was_known {
+            self.tell_clients(|client| client.detaching(hca));
+            may_leave().inspect_err(|_| self.admit(hca))?;
+        }
         let mut members = self.0.members.lock(self.scheduler());
         members.served = others(&members.served, hca).collect();
         Ok(())

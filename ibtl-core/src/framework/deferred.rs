@@ -12,6 +12,7 @@ use ibtl_ci::sync::SpinLock;
 use ibtl_ci::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::Framework;
+use super::turn::TurnGuard;
 use crate::Hca;
 
 /// How often the events of an adapter with no interrupt are looked for.
@@ -32,6 +33,8 @@ struct Run {
     thread: usize,
     /// Another thread was turned away, and counts on being woken when this run ends.
     wanted: bool,
+    /// A handler waits for another thread to finish its calls to clients.
+    awaits_announcer: bool,
 }
 
 /// Ends a run, even if a handler unwinds.
@@ -113,8 +116,36 @@ impl Framework {
         *run = Some(Run {
             thread,
             wanted: false,
+            awaits_announcer: false,
         });
         Some(Running(self))
+    }
+
+    /// Waits for the turn to tell clients of an adapter's coming or going.
+    pub(super) fn begin_announcing(&self) -> Option<TurnGuard<'_>> {
+        let thread = self.scheduler().current_thread();
+        let note_waiting = |is_waiting| {
+            let mut run = self.0.deferred.run.lock(self.scheduler());
+            let own_run = run.as_mut().filter(|run| run.thread == thread);
+            own_run
+                .map(|run| run.awaits_announcer = is_waiting)
+                .is_some()
+        };
+        if note_waiting(true) {
+            // The announcer may be in `block_on`, waiting for this very run.
+            self.raise_work();
+        }
+        let turn = self.0.announcing.take(self.scheduler());
+        note_waiting(false);
+        turn
+    }
+
+    /// Whether deferred work cannot go on until the caller returns.
+    fn is_holding_up_the_run(&self) -> bool {
+        self.0.announcing.is_the_callers(self.scheduler()) && {
+            let run = self.0.deferred.run.lock(self.scheduler());
+            run.as_ref().is_some_and(|run| run.awaits_announcer)
+        }
     }
 
     /// Whether an interrupt, a drop or a new timer has come since the latest
@@ -147,7 +178,10 @@ impl Framework {
     }
 
     /// Runs `future` to its end, and deferred work while it waits. It serves kernels with no executor.
-    /// Inside a handler it is refused, since what the future waits for could never run.
+    ///
+    /// Inside a handler it is refused, since what the future waits for could never run. Inside
+    /// [`Client::attached`](crate::Client::attached) or `detaching`, it gives up with [`Error::InUse`]
+    /// if a handler on another thread attaches, detaches or adds a client, and so waits for that call.
     pub fn block_on<F: Future>(&self, future: F) -> Result<F::Output, Error> {
         let thread = self.scheduler().current_thread();
         let run = self
@@ -174,9 +208,13 @@ impl Framework {
             }
             let seen = self.0.work.read();
             let deadline = self.run_deferred();
-            if !task.woken.load(Ordering::Acquire) {
-                self.wait_since(seen, deadline);
+            if task.woken.load(Ordering::Acquire) {
+                continue;
             }
+            if self.is_holding_up_the_run() {
+                return Err(Error::InUse("deferred work"));
+            }
+            self.wait_since(seen, deadline);
         }
     }
 }

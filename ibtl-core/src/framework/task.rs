@@ -20,11 +20,12 @@ struct State {
     framework: Framework,
     /// Empty while it is polled, and once it has ended.
     future: SpinLock<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>,
-    timer: Timer,
+    timer: Arc<Timer>,
+    waker: Waker,
 }
 
-/// Holds no task alive, because the future keeps its own waker.
-struct Nudge(Weak<State>);
+/// It never holds the task, or the future could be dropped inside a wake, under the waker's locks.
+struct Nudge(Weak<Timer>);
 
 impl Framework {
     /// Has the next deferred work begin `future`, so that a kernel with no executor can serve in the
@@ -32,11 +33,14 @@ impl Framework {
     /// [`block_on`](Self::block_on).
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) -> Task {
         let state = Arc::new_cyclic(|state: &Weak<State>| {
-            let nudge = Arc::new(Nudge(state.clone()));
+            let state = state.clone();
+            let timer =
+                Arc::new(self.timer(move || state.upgrade().iter().for_each(|it| it.poll())));
             State {
                 framework: self.clone(),
                 future: SpinLock::new(Some(Box::pin(future))),
-                timer: self.timer(move || nudge.poll()),
+                waker: Waker::from(Arc::new(Nudge(Arc::downgrade(&timer)))),
+                timer,
             }
         });
         state.timer.set(Duration::ZERO);
@@ -44,17 +48,13 @@ impl Framework {
     }
 }
 
-impl Nudge {
-    fn poll(self: &Arc<Self>) {
-        let Some(state) = self.0.upgrade() else {
-            return;
-        };
-        let slot = || state.future.lock(state.framework.scheduler());
+impl State {
+    fn poll(&self) {
+        let slot = || self.future.lock(self.framework.scheduler());
         let Some(mut future) = slot().take() else {
             return;
         };
-        let waker = Waker::from(Arc::clone(self));
-        let progress = future.as_mut().poll(&mut Context::from_waker(&waker));
+        let progress = future.as_mut().poll(&mut Context::from_waker(&self.waker));
         if progress.is_pending() {
             *slot() = Some(future);
         }
@@ -63,8 +63,8 @@ impl Nudge {
 
 impl Wake for Nudge {
     fn wake(self: Arc<Self>) {
-        if let Some(state) = self.0.upgrade() {
-            state.timer.set(Duration::ZERO);
+        if let Some(timer) = self.0.upgrade() {
+            timer.set(Duration::ZERO);
         }
     }
 }

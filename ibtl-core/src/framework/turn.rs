@@ -23,14 +23,18 @@ impl Turn {
         }
     }
 
+    pub(crate) fn is_the_callers(&self, scheduler: &dyn Scheduler) -> bool {
+        let caller = scheduler.current_thread();
+        *self.holder.lock(scheduler) == Some(caller)
+    }
+
     /// Waits for the turn. It gives no guard if the caller has the turn already.
     pub(crate) fn take<'a>(&'a self, scheduler: &'a dyn Scheduler) -> Option<TurnGuard<'a>> {
-        let caller = Some(scheduler.current_thread());
-        if *self.holder.lock(scheduler) == caller {
+        if self.is_the_callers(scheduler) {
             return None;
         }
-        let pass = self.gate.enter(scheduler);
-        *self.holder.lock(scheduler) = caller;
+        let (pass, caller) = (self.gate.enter(scheduler), scheduler.current_thread());
+        *self.holder.lock(scheduler) = Some(caller);
         Some(TurnGuard {
             turn: self,
             scheduler,

@@ -26,6 +26,8 @@ pub(crate) struct Events {
     pending: VecDeque<Delivery>,
 }
 
+type Table<K, V> = fn(&mut Events) -> &mut BTreeMap<K, Arc<V>>;
+
 pub(super) enum Delivery {
     Cq(Arc<CqEvents>),
     Qp(Arc<QpEvents>),
@@ -36,26 +38,26 @@ pub(super) enum Delivery {
 
 impl Hca {
     /// Runs `change` on the tables under their lock. What it removes, it returns, to drop outside.
-    pub(crate) fn with_events<R>(&self, change: impl FnOnce(&mut Events) -> R) -> R {
+    fn with_events<R>(&self, change: impl FnOnce(&mut Events) -> R) -> R {
         change(&mut self.0.events.lock(self.scheduler()))
     }
 
-    /// Runs `free`, which gives up an object's number, and takes the object out of its table.
-    pub(crate) fn unlist<K: Ord + Copy, V>(
-        &self,
-        table: fn(&mut Events) -> &mut BTreeMap<K, V>,
-        number: K,
-        free: impl FnOnce() -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        // It leaves first, because another thread may be given the number at once.
-        let entry = self.with_events(|events| table(events).remove(&number));
-        let freed = free();
-        if let (Err(_), Some(entry)) = (freed, entry) {
-            self.with_events(|events| table(events).insert(number, entry));
-        }
-        // Its last events must not reach the number's next holder.
-        self.collect_events();
-        freed
+    /// Puts a new object in its table.
+    pub(crate) fn list<K: Ord, V>(&self, table: Table<K, V>, number: K, entry: &Arc<V>) {
+        // Another thread may have taken an event of the number's past holder, and not yet sorted it.
+        drop(self.0.sorting.lock(self.scheduler()));
+        let past = self.with_events(|events| table(events).insert(number, Arc::clone(entry)));
+        drop(past);
+    }
+
+    /// Takes a destroyed object out of its table, unless its number has a new holder already.
+    pub(crate) fn unlist<K: Ord, V>(&self, table: Table<K, V>, number: K, entry: &Arc<V>) {
+        self.with_events(|events| {
+            let table = table(events);
+            if table.get(&number).is_some_and(|it| Arc::ptr_eq(it, entry)) {
+                table.remove(&number);
+            }
+        });
     }
 
     pub(crate) fn run_deferred(&self) {
@@ -71,12 +73,14 @@ impl Hca {
         self.dispose_at_most(BUDGET);
     }
 
-    /// Moves events from the driver to their mailboxes. It never waits, and calls no user code.
+    /// Moves events from the driver to their mailboxes. It calls no user code, and waits only for
+    /// another thread that does the same.
     pub(crate) fn collect_events(&self) {
         if self.check_alive().is_err() {
             return;
         }
         for _ in 0..BUDGET {
+            let _sorting = self.0.sorting.lock(self.scheduler());
             let Some(event) = self.adapter().next_event() else {
                 return;
             };

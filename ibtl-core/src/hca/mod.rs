@@ -7,6 +7,7 @@ mod port;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::mem::ManuallyDrop;
 
 use ibtl_ci::driver::Adapter;
 use ibtl_ci::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -26,9 +27,11 @@ pub struct Hca(Arc<HcaState>);
 
 struct HcaState {
     framework: Framework,
-    adapter: Box<dyn Adapter>,
+    adapter: ManuallyDrop<Box<dyn Adapter>>,
     ports: Box<[port::Port]>,
     events: SpinLock<events::Events>,
+    /// Held from the taking of an event until its object has been found.
+    sorting: WaitLock<()>,
     disposal: disposal::Disposal,
     /// What verbs answer, once the adapter has failed or been detached.
     verdict: SpinLock<Option<Error>>,
@@ -38,6 +41,16 @@ struct HcaState {
     has_interrupts: AtomicBool,
     /// Freed queue pairs whose numbers a connection still holds.
     numbers_in_timewait: AtomicUsize,
+}
+
+impl Drop for HcaState {
+    fn drop(&mut self) {
+        // A driver whose card would not stop tries again as it drops, and a handle's drop may not wait.
+        if self.stopped.load(Ordering::Acquire) {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.adapter) };
+        }
+    }
 }
 
 impl Hca {
@@ -50,9 +63,10 @@ impl Hca {
         })?;
         Ok(Self(Arc::new(HcaState {
             framework,
-            adapter,
+            adapter: ManuallyDrop::new(adapter),
             ports,
             events: SpinLock::default(),
+            sorting: WaitLock::new(()),
             disposal: disposal::Disposal::new(),
             verdict: SpinLock::new(None),
             stopped: AtomicBool::new(false),
@@ -198,7 +212,7 @@ impl Hca {
     }
 
     pub(crate) fn adapter(&self) -> &dyn Adapter {
-        &*self.0.adapter
+        &**self.0.adapter
     }
 
     pub(crate) fn scheduler(&self) -> &dyn Scheduler {

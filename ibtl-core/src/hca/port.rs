@@ -23,6 +23,8 @@ pub(super) struct Port {
     mailbox: Mailbox<PortEvent>,
     /// The card's own events may have been lost, so a change of state must be found by comparing.
     distrusted: AtomicBool,
+    /// What the latest event said. The cache may be ahead of it.
+    was_told_active: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -67,8 +69,10 @@ impl Snapshot {
 
 impl Port {
     pub(super) fn read(adapter: &dyn Adapter, port: u8) -> Result<Self, Error> {
+        let snapshot = Snapshot::read(adapter, port)?;
         Ok(Self {
-            cache: SpinLock::new(Snapshot::read(adapter, port)?),
+            was_told_active: AtomicBool::new(snapshot.is_active()),
+            cache: SpinLock::new(snapshot),
             refreshing: WaitLock::new(()),
             mailbox: Mailbox::new(),
             distrusted: AtomicBool::new(false),
@@ -182,29 +186,24 @@ impl Hca {
         }
     }
 
-    fn refresh_port(&self, number: u8) -> Result<(), Error> {
+    /// Reads a port again, and says whether it is active.
+    fn refresh_port(&self, number: u8) -> Result<bool, Error> {
         let port = self.port(number)?;
         let _refreshing = port.refreshing.lock(self.scheduler());
         let new = self.control(|adapter| Snapshot::read(adapter, number))?;
         let old = core::mem::replace(&mut *port.cache.lock(self.scheduler()), new.clone());
         new.changes_since(&old)
             .for_each(|event| self.note_port_event(number, event));
-        if port.distrusted.swap(false, Ordering::AcqRel) && new.is_active() != old.is_active() {
-            let event = if new.is_active() {
-                PortEvent::Active
-            } else {
-                PortEvent::Down
-            };
-            self.note_port_event(number, event);
-        }
-        Ok(())
+        Ok(new.is_active())
     }
 
     pub(super) fn note_port_event(&self, number: u8, event: PortEvent) {
-        if self
-            .port(number)
-            .is_ok_and(|port| port.mailbox.post(self.scheduler(), event))
-        {
+        let Ok(port) = self.port(number) else { return };
+        if is_the_cards(event) {
+            let is_active = event == PortEvent::Active;
+            port.was_told_active.store(is_active, Ordering::Release);
+        }
+        if port.mailbox.post(self.scheduler(), event) {
             self.schedule(Delivery::Port(number));
         }
     }
@@ -220,22 +219,31 @@ impl Hca {
     pub(super) fn deliver_port_events(&self, number: u8) {
         let Ok(port) = self.port(number) else { return };
         let events = port.mailbox.take(self.scheduler());
-        let from_card = events
-            .iter()
-            .any(|e| matches!(e, PortEvent::Active | PortEvent::Down));
-        if (from_card || port.distrusted.load(Ordering::Acquire))
-            && let Err(error) = self.refresh_port(number)
-        {
-            log::warn!(
-                "adapter {}: port {number} could not be read: {error}",
-                self.guid()
-            );
+        // Cleared first, so that a loss during the reading brings another.
+        let is_distrusted = port.distrusted.swap(false, Ordering::AcqRel);
+        if is_distrusted || events.iter().copied().any(is_the_cards) {
+            let was_told_active = port.was_told_active.load(Ordering::Acquire);
+            match (self.refresh_port(number), is_distrusted, was_told_active) {
+                (Ok(true), true, false) => self.note_port_event(number, PortEvent::Active),
+                (Ok(false), true, true) => self.note_port_event(number, PortEvent::Down),
+                (Ok(_), ..) => {}
+                (Err(error), ..) => {
+                    log::warn!(
+                        "adapter {}: port {number} could not be read: {error}",
+                        self.guid()
+                    );
+                }
+            }
         }
         for event in events {
             self.framework()
                 .tell_clients(|client| client.port_event(self, number, event));
         }
     }
+}
+
+fn is_the_cards(event: PortEvent) -> bool {
+    matches!(event, PortEvent::Active | PortEvent::Down)
 }
 
 fn is_subnet_set(mad: &Mad) -> bool {

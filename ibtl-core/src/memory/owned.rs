@@ -84,6 +84,10 @@ impl Hca {
 
     /// Takes over memory that the kernel already has, such as a `Vec<u8>` or a page of a cache, with
     /// no copy. [`Memory::into_owner`] gives it back.
+    ///
+    /// An owner that is not taken back is dropped when the card has let go of it: by deferred work, or
+    /// inside any verb that makes or destroys an object. So its `Drop` must not wait for a lock that is
+    /// held across such a verb.
     pub fn adopt<T: AsMut<[u8]> + Send + 'static>(&self, owner: T) -> Result<Memory, Refused<T>> {
         let mut owner = NonNull::from(Box::leak(Box::new(owner)));
         // SAFETY: the box is ours, and is not touched again while these bytes are in use.

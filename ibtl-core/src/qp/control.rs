@@ -129,10 +129,7 @@ impl QpControl {
         // SAFETY: `Shared` keeps it, and so its queues and domain, until it has been released.
         let driver = hca.create(|adapter| hca.gated(|| unsafe { adapter.create_qp(&spec) }))?;
         let events = Arc::new(QpEvents::new());
-        hca.with_events(|all| {
-            all.qps
-                .insert(driver.hardware_number(), Arc::clone(&events))
-        });
+        hca.list(|all| &mut all.qps, driver.hardware_number(), &events);
         let settings = Settings {
             attributes: QpAttributes::new(),
             groups: BTreeSet::new(),
@@ -194,7 +191,8 @@ impl QpControl {
         self.0.driver.counters()
     }
 
-    /// Keeps a value of the caller's with it, until it is freed or its adapter detached.
+    /// Keeps a value of the caller's with it, until it is freed or its adapter detached. It is
+    /// dropped where an [adopted owner](Hca::adopt) would be.
     #[doc(alias = "ibt_set_qp_private")]
     pub fn set_private(&self, private: Option<Arc<dyn Any + Send + Sync>>) {
         self.0.events.replace_private(self.0.scheduler(), private);

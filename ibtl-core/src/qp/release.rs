@@ -73,12 +73,12 @@ impl CardObject for QpObject {
         self.reset(&mut settings)?;
         self.leave_all_groups(&mut settings)?;
         drop(settings);
-        let destroy = || hca.gated(|| self.driver.destroy());
+        hca.gated(|| self.driver.destroy())?;
         hca.unlist(
-            |events| &mut events.qps,
+            |all| &mut all.qps,
             self.driver.hardware_number(),
-            destroy,
-        )?;
+            &self.events,
+        );
         self.events.close(hca.scheduler());
         if self.number.get_mut().is_none() {
             self.number.in_timewait.store(true, Ordering::Release);

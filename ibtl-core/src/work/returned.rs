@@ -42,19 +42,23 @@ impl Returned {
     }
 
     pub(crate) fn into_safe(mut self) -> Vec<Completion> {
-        self.drain_buffers().collect()
+        self.take_buffers()
     }
 
-    fn drain_buffers(&mut self) -> impl Iterator<Item = Completion> {
-        let owns_buffers = self.ids == Ids::Buffers;
-        let buffers = self.list.drain(..).filter(move |_| owns_buffers);
+    /// The list is converted in place, so a full heap cannot fail it.
+    fn take_buffers(&mut self) -> Vec<Completion> {
+        if self.ids != Ids::Buffers {
+            return Vec::new();
+        }
+        let list = core::mem::take(&mut self.list).into_iter();
         // SAFETY: a safe queue gave these back, and each leaves the list once.
-        buffers.map(|raw| unsafe { Completion::from_raw(raw) })
+        list.map(|raw| unsafe { Completion::from_raw(raw) })
+            .collect()
     }
 }
 
 impl Drop for Returned {
     fn drop(&mut self) {
-        self.drain_buffers().for_each(drop);
+        drop(self.take_buffers());
     }
 }

@@ -190,6 +190,7 @@ impl<H: Host> Number<H> {
         if !self.held.swap(false, Ordering::AcqRel) {
             return;
         }
+        self.device.firmware.forget_events(self.table, self.number);
         if let Some(place) = self.special {
             let mut pools = self.device.pools.lock(self.device.host());
             pools.special[place] = false;

@@ -11,6 +11,7 @@ use ibtl_wire::Qpn;
 use super::command::Outcome;
 use super::tokens::Tokens;
 use crate::card::{Card, Dma};
+use crate::device::Table;
 use crate::hw::eqe::{self, EventType};
 
 /// How many entries are taken before the card is told. Until then it counts them as unread, and the
@@ -167,7 +168,7 @@ pub(super) struct Drained {
 #[derive(Default)]
 pub(super) struct Inbox {
     ring: Option<Box<dyn EventRing>>,
-    /// The size of the ring. The backlog holds as many, and as many again of completion events.
+    /// The size of the ring. The backlog holds as many, and twice as many more of CQs' events.
     entries: u32,
     backlog: VecDeque<Notice>,
     lost: bool,
@@ -176,7 +177,7 @@ pub(super) struct Inbox {
 impl Inbox {
     pub fn new(ring: Box<dyn EventRing>, entries: u32) -> Result<Self, Error> {
         let mut backlog = VecDeque::new();
-        backlog.try_reserve_exact(2 * entries as usize)?;
+        backlog.try_reserve_exact(3 * entries as usize)?;
         Ok(Self {
             ring: Some(ring),
             entries,
@@ -190,13 +191,27 @@ impl Inbox {
     }
 
     fn push(&mut self, notice: Notice) {
-        // Hermon's arming counts a CQ's events, so none may go missing. It raises one at a time.
-        let rings = 1 + usize::from(matches!(notice, Notice::Completion(_)));
+        // Hermon's arming counts a CQ's events, and nothing else shows that a CQ has failed, so none
+        // may go missing. A CQ raises one completion event at a time, and fails once.
+        let rings = match notice {
+            Notice::Completion(_) | Notice::Cq(..) => 3,
+            _ => 1,
+        };
         if self.backlog.len() < rings * self.entries as usize {
             self.backlog.push_back(notice);
         } else {
             self.lost = true;
         }
+    }
+
+    /// Drops the events of one queue.
+    pub fn forget(&mut self, table: Table, number: u32) {
+        self.backlog.retain(|notice| match *notice {
+            Notice::Completion(its) | Notice::Cq(its, _) => (table, number) != (Table::Cq, its),
+            Notice::Qp(its, _) => (table, number) != (Table::Qp, its),
+            Notice::Srq(its, _) => (table, number) != (Table::Srq, its),
+            Notice::Port(..) => true,
+        });
     }
 
     pub fn pop(&mut self) -> Option<Event> {
@@ -326,7 +341,23 @@ mod tests {
         for _ in 0..3 {
             inbox.drain(&mut Tokens::new(), true);
         }
-        let expected = [Event::Completion(7), Event::Completion(7), Event::Lost];
+        let kept = Event::Completion(7);
+        assert_eq!(events(&mut inbox), [kept, kept, kept, Event::Lost]);
+    }
+
+    #[test]
+    fn a_full_backlog_still_takes_the_failure_of_a_cq() {
+        let (port, overrun) = ([0x0009_0004, 0, 0, 0x2000_0000], [0x0004_0000, 7, 0, 1]);
+        let mut inbox = inbox([port, port, [0, 7, 0, 0], overrun].into_iter(), 1);
+        for _ in 0..4 {
+            inbox.drain(&mut Tokens::new(), false);
+        }
+        let expected = [
+            Event::Port(2, PortEvent::Active),
+            Event::Completion(7),
+            Event::Cq(7, CqEvent::Overrun),
+            Event::Lost,
+        ];
         assert_eq!(events(&mut inbox), expected);
     }
 

@@ -23,6 +23,7 @@ pub(crate) use events::routed_events;
 pub use events::{EventQueue, EventRing};
 
 use crate::card::{ALL_ONES, Card, Dma, Registers, VANISHED, poll_interval};
+use crate::device::Table;
 use crate::hw::command::{MAILBOX_SIZE, Opcode};
 use crate::hw::query_fw::{self, error_buffer};
 use command::Outcome;
@@ -291,6 +292,12 @@ impl<H: Host> Firmware<H> {
             .or_else(|| self.with_state(|state| state.inbox.pop()))
             .or_else(|| self.drain(|state| state.inbox.pop()))
             .or_else(|| self.new_failure())
+    }
+
+    /// Drops the events of a queue that the card has given up. They came before that command's end, so
+    /// they have all been set aside.
+    pub(crate) fn forget_events(&self, table: Table, number: u32) {
+        self.with_state(|state| state.inbox.forget(table, number));
     }
 
     /// The card's failure, the first time that it is found.

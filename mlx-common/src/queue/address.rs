@@ -31,11 +31,7 @@ impl<T: Send + Sync + 'static> Address<T> {
         av::PD.set(&mut bytes, pd.0);
         av::SERVICE_LEVEL.set(&mut bytes, vector.service_level.get().into());
         write_route(chip, &mut bytes, vector);
-        if let Some(route) = &vector.global {
-            // Here the index counts across the ports.
-            let earlier = u32::from(port.saturating_sub(1)) * u32::from(chip.device().info().gids);
-            av::GID_INDEX.set(&mut bytes, earlier + u32::from(route.source_index));
-        } else {
+        if vector.global.is_none() {
             av::DESTINATION_GID.set(&mut bytes, av::NO_GID);
         }
         Ok(Self {

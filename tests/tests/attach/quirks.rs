@@ -106,8 +106,8 @@ fn fields_that_linux_and_illumos_both_set_are_set() {
 
         let context = &host.input_of(Opcode::Rst2InitQp)[8..];
         if rig.is_hermon() {
-            // A cache line of 64 bytes; MTU 4096, and messages of up to 2^13 bytes.
-            assert_eq!(host.input_of(Opcode::InitHca)[0x0e] >> 5, 2);
+            // A cache line of 64 bytes, and its valid bit; MTU 4096, and messages of up to 2^13 bytes.
+            assert_eq!(host.input_of(Opcode::InitHca)[0x0e], 2 << 5 | 1 << 4);
             assert_eq!(context[8], 5 << 5 | 13);
         } else {
             // Descriptor events; MTU 2048, and messages of up to 2^11 bytes.

@@ -191,6 +191,45 @@ fn a_client_can_wait_for_a_last_send_while_its_adapter_is_detaching(rig: &Rig) {
 }
 
 #[apply(on_all_pairings)]
+fn a_client_gives_up_waiting_for_deferred_work_that_waits_for_it(rig: &Rig) {
+    let (framework, log) = (rig.a.hca.framework(), Events::new());
+    let (started, has_started) = std::sync::mpsc::channel();
+    let (inner, added) = (framework.clone(), log.handler());
+    let timer = framework.timer(move || {
+        started.send(()).unwrap();
+        drop(inner.add_client(Arc::new(Listener(|_| {}))));
+        added(Ok(()));
+    });
+    let (inner, waited) = (framework.clone(), log.handler());
+    let has_started = std::sync::Mutex::new(has_started);
+    let _registration = framework.add_client(Arc::new(Listener(move |told| {
+        if let Told::Detaching { .. } = told {
+            timer.set(Duration::ZERO);
+            has_started.lock().unwrap().recv().unwrap();
+            waited(inner.block_on(inner.sleep(Duration::from_secs(3600))));
+        }
+    })));
+    rig.threaded(|| rig.a.hca.detach().unwrap());
+    assert_eq!(log.take(), [Err(Error::InUse("deferred work")), Ok(())]);
+}
+
+#[apply(on_all_pairings)]
+fn a_change_whose_event_is_lost_is_found_though_the_cache_has_it_already(rig: &Rig) {
+    let spy = Spy::new(rig);
+    let log = Events::new();
+    let _registration = (spy.hca.framework()).add_client(Arc::new(Listener(log.handler())));
+    spy.withhold_events();
+    rig.node(0).set_link(2, false);
+    rig.run_until_idle();
+    // A manager's Set has the port read again.
+    let mut set = Mad::set(0, &mad::PKeyTable::from_iter([PKey::DEFAULT]));
+    assert_eq!(spy.hca.process_mad(2, None, &mut set), Ok(true));
+    spy.report_lost_events();
+    rig.run_for(Duration::from_millis(1));
+    assert_eq!(log.take()[1..], [Told::Port(2, PortEvent::Down)]);
+}
+
+#[apply(on_all_pairings)]
 fn one_framework_serves_a_tavor_and_a_hermon_at_once(rig: &Rig) {
     let framework = rig.a.hca.framework();
     rig.node(1).detach().unwrap();

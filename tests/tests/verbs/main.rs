@@ -31,6 +31,7 @@ mod lifetimes;
 mod migration;
 mod notification;
 mod operations;
+mod panics;
 mod races;
 mod refusals;
 mod states;

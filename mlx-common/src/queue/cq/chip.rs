@@ -69,6 +69,12 @@ pub trait CqChip: SrqChip {
         Self::distance(entry, tail, queue) == 0
     }
 
+    /// The same, for a queue pair's own receive queue.
+    #[inline(always)]
+    fn names_receive(entry: Slot<'_>, tail: u32, queue: Geometry) -> bool {
+        Self::names(entry, tail, queue)
+    }
+
     /// For an error entry whose own request has been reported: if it also stands for the next, at
     /// the running count `next`, rewrites it as the flush of that one and returns true.
     /// `has_doorbell` says whether that request began a doorbell, as every receive does.

@@ -9,7 +9,7 @@ use super::members::{Finder, Member, Members};
 use crate::hw::syndrome;
 use crate::queue::requests::Consumer;
 use crate::queue::slots::Run;
-use crate::queue::{Slot, Srq};
+use crate::queue::{Geometry, Slot, Srq};
 
 type Places = [MaybeUninit<Completion>];
 
@@ -53,16 +53,18 @@ fn single<C: CqChip>(
     };
     let (qpn, tag) = (member.qpn, tag(entry));
     if C::is_received(tag) {
-        named::<C, _>(
+        named(
             &mut member.receives,
+            C::names_receive,
             entry,
             #[inline(always)]
             |id| _ = place.write(C::received(entry, tag, id, qpn)),
         )
     } else {
         C::is_sent(tag)
-            && named::<C, _>(
+            && named(
                 &mut member.sends,
+                C::names,
                 entry,
                 #[inline(always)]
                 |send| _ = place.write(Completion::ended(send.id, qpn, send.ending)),
@@ -72,8 +74,9 @@ fn single<C: CqChip>(
 
 /// Retires the oldest of `requests` and gives it to `take`, if `entry` names it.
 #[inline(always)]
-fn named<C: CqChip, T: Copy>(
+fn named<T: Copy>(
     requests: &mut Option<Consumer<T>>,
+    names: impl Fn(Slot<'_>, u32, Geometry) -> bool,
     entry: Slot<'_>,
     take: impl FnOnce(T),
 ) -> bool {
@@ -83,7 +86,7 @@ fn named<C: CqChip, T: Copy>(
     let queue = requests.geometry();
     requests.pop_if(
         #[inline(always)]
-        |tail| C::names(entry, tail, queue),
+        |tail| names(entry, tail, queue),
         take,
     )
 }
@@ -136,8 +139,9 @@ fn series<C: CqChip>(
 ) -> usize {
     let (wanted, qpn) = (member.number(), member.qpn);
     if is_receive {
-        of_queue::<C, _>(
+        of_queue(
             &mut member.receives,
+            C::names_receive,
             entries,
             into,
             #[inline(always)]
@@ -150,8 +154,9 @@ fn series<C: CqChip>(
             },
         )
     } else {
-        of_queue::<C, _>(
+        of_queue(
             &mut member.sends,
+            C::names,
             entries,
             into,
             #[inline(always)]
@@ -167,8 +172,9 @@ fn series<C: CqChip>(
 
 /// Goes on while each entry names the oldest of `requests`, and `complete` takes it.
 #[inline(always)]
-fn of_queue<C: CqChip, T: Copy>(
+fn of_queue<T: Copy>(
     requests: &mut Option<Consumer<T>>,
+    names: impl Fn(Slot<'_>, u32, Geometry) -> bool,
     entries: Run<'_, ENTRY_SIZE>,
     into: &mut Places,
     complete: impl Fn(Slot<'_>, T, &mut MaybeUninit<Completion>) -> bool,
@@ -182,7 +188,7 @@ fn of_queue<C: CqChip, T: Copy>(
             let (Some(entry), Some(place)) = (entries.get(done), into.get_mut(done)) else {
                 return false;
             };
-            C::names(entry, tail, queue) && complete(entry, request, place)
+            names(entry, tail, queue) && complete(entry, request, place)
         },
     )
 }
@@ -259,7 +265,7 @@ fn receive<C: CqChip>(
         return Some(Step::Last(complete(srq.retire(entry)?)));
     }
     let receives = member.receives.as_mut()?;
-    if !C::names(entry, receives.tail(), receives.geometry()) {
+    if !C::names_receive(entry, receives.tail(), receives.geometry()) {
         return None;
     }
     let completion = complete(receives.pop()?);

@@ -31,6 +31,7 @@ type Hook = Arc<dyn Fn(Verb, &dyn QueuePair) -> Result<(), Error> + Send + Sync>
 struct Tap {
     hook: Arc<Mutex<Option<Hook>>>,
     withholds_events: Arc<AtomicBool>,
+    has_lost_events: Arc<AtomicBool>,
 }
 
 impl Tap {
@@ -75,6 +76,10 @@ impl Spy {
     /// From now on the core gets no events, as if another thread had taken each and been held up.
     pub fn withhold_events(&self) {
         self.tap.withholds_events.store(true, Ordering::Relaxed);
+    }
+
+    pub fn report_lost_events(&self) {
+        self.tap.has_lost_events.store(true, Ordering::Relaxed);
     }
 
     pub fn qp(&self, transport: Transport) -> (Qp, Cq) {
@@ -152,7 +157,13 @@ unsafe impl Adapter for Watched<Box<dyn Adapter>> {
 
     fn next_event(&self) -> Option<Event> {
         let withheld = self.tap.withholds_events.load(Ordering::Relaxed);
-        self.inner.next_event().filter(|_| !withheld)
+        let lost = || {
+            self.tap
+                .has_lost_events
+                .swap(false, Ordering::Relaxed)
+                .then_some(Event::Lost)
+        };
+        self.inner.next_event().filter(|_| !withheld).or_else(lost)
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec<'_>) -> Outcome<Arc<dyn QueuePair>> {
