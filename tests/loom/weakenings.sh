@@ -27,8 +27,7 @@ weakening run-is-not-handed-on waking::a_thread_that_is_turned_away
 omit $deferred 'self.0.raise_work();'
 
 weakening wake-during-a-poll-is-dropped waking::a_task_that_is_woken
-precede ibtl-core/src/framework/task.rs 'state.timer.set(' \
-    'if state.future.lock(state.framework.scheduler()).is_none() { return; }' 'impl Wake for'
+precede ibtl-core/src/framework/task.rs 'if progress.is_pending()' 'self.timer.cancel();'
 
 weakening work-is-served-after-the-run arming::a_handler
 swap $deferred 'self.next_deadline()' \
@@ -48,7 +47,7 @@ weakening worker-sleeps-on-work arming::a_handler
 swap $deferred 'self.has_work()' 'false'
 
 weakening no-look-after-arming-events arming::a_verb_hears
-swap mlx-common/src/firmware/events.rs 'armings == MAX_ARMINGS' 'true'
+swap mlx-common/src/firmware/inbox.rs 'armings == MAX_ARMINGS' 'true'
 
 weakening detach-wakes-nobody arming::a_detach_fails_a_future
 omit ibtl-core/src/cq/events.rs 'self.waiters.wake_through(scheduler, ());' 'self.health.store(ADAPTER_LOST'

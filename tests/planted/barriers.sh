@@ -8,7 +8,7 @@ bug no-answer-barrier both rc::both_ends
 omit mlx-common/src/firmware/mod.rs 'host.dma_read_barrier();'
 
 bug no-event-barrier both rc::both_ends
-omit mlx-common/src/firmware/events.rs 'self.card.host().dma_read_barrier();' 'fn take_if'
+omit mlx-common/src/firmware/ring.rs 'self.card.host().dma_read_barrier();' 'fn take_if'
 
 bug no-completion-barrier both rc::sends_of_every_size
 omit mlx-common/src/queue/cq/cursor.rs 'chip.host().dma_read_barrier();' 'fn written<'

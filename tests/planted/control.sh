@@ -21,7 +21,7 @@ bug cq-freed-under-the-card both lifetimes::handles_drop
 swap mlx-common/src/queue/cq/mod.rs '!was_destroyed' 'false'
 
 # A queue's MTT entries are written anew while the card has them cached.
-bug no-sync-tpt hermon rc::both_ends
+bug live-mtts-reused hermon rc::both_ends
 precede mlx-common/src/device/buffer.rs '(mtt::offset_of(run.start)' 'self.free_mtts(run.clone());'
 swap mlx-common/src/device/buffer.rs 'self.device.free_mtts(run)' '()'
 

@@ -19,6 +19,9 @@ use crate::lock;
 
 /// The register writes that can wait. Beyond that, the writer delivers them itself.
 const POSTED_WRITES: usize = 1 << 16;
+/// The same on the wall clock, where a thread can ring faster than a card answers. Each read waits
+/// behind them all, so without this push-back such a thread starves every command.
+const POSTED_WRITES_OF_THREADS: usize = 64;
 /// The most work that one holder of the lock does. A simulation that is slower than the wall clock
 /// falls behind it instead of locking everyone out.
 const STEPS_PER_TURN: usize = 64;
@@ -250,7 +253,10 @@ impl SharedFabric {
         let mut inbox = lock(&self.0.inbox);
         inbox.writes.push_back(write);
         self.0.announce_mail(&mut inbox);
-        if inbox.writes.len() >= POSTED_WRITES {
+        let most = inbox
+            .epoch
+            .map_or(POSTED_WRITES, |_| POSTED_WRITES_OF_THREADS);
+        if inbox.writes.len() >= most {
             drop(inbox);
             drop(self.lock());
         }

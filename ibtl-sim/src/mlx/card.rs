@@ -343,7 +343,7 @@ impl<S: Silicon> Card for MlxCard<S> {
             CardFault::HungCommand => self.hcr.next_latency = Some(Duration::MAX),
             CardFault::FailedCommand { after, status } => {
                 let status = Status::from_code(status).unwrap_or(Status::InternalError);
-                self.hcr.failure = Some((after, status));
+                self.hcr.failures.push_back((after, status));
             }
             CardFault::FailedQueuePair {
                 port,

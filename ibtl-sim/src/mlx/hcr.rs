@@ -1,5 +1,6 @@
 //! The command register, and the commands that the firmware is working on.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -42,8 +43,8 @@ pub(super) struct CommandRegister {
     last_barrier: Option<Date>,
     /// Injected: how long the next command takes.
     pub next_latency: Option<Duration>,
-    /// Injected: how many commands pass before one fails, and its status.
-    pub failure: Option<(u32, Status)>,
+    /// Injected: for each failure in turn, how many commands pass before it, and its status.
+    pub failures: VecDeque<(u32, Status)>,
 }
 
 impl CommandRegister {
@@ -51,7 +52,7 @@ impl CommandRegister {
     pub fn reset(&mut self) {
         *self = Self {
             next_latency: self.next_latency,
-            failure: self.failure,
+            failures: std::mem::take(&mut self.failures),
             ..Self::default()
         };
     }
@@ -121,9 +122,10 @@ impl CommandRegister {
 
     fn decode<S: Silicon>(&mut self, board: &mut Board) -> Result<Command, Status> {
         let lacks_barrier = board.lacks_barrier(&mut self.last_barrier);
-        match self.failure.take() {
-            Some((0, status)) => return Err(status),
-            later => self.failure = later.map(|(after, status)| (after - 1, status)),
+        if let Some((_, status)) = self.failures.pop_front_if(|(after, _)| *after == 0) {
+            return Err(status);
+        } else if let Some((after, _)) = self.failures.front_mut() {
+            *after -= 1;
         }
         let opcode = Opcode::from_code(hcr::OPCODE.get(&self.words) as u16);
         Ok(Command {

@@ -94,8 +94,8 @@ impl TestbedBuilder {
         self
     }
 
-    /// Has the subnet manager sweep by the clock too, as a real one does. Where packets are lost and
-    /// links flap, nothing else makes up for a lost trap. A future that is stuck then fails at the
+    /// Has the subnet manager sweep by the clock too, as a real one does. Where links flap and the
+    /// fabric is partitioned, nothing else makes up for a lost trap. A future that is stuck then fails at the
     /// time limit, and not at once.
     pub fn sweep_every(mut self, pause: Duration) -> Self {
         self.sweep_pause = Some(pause);

@@ -239,21 +239,21 @@ fn with_no_manager_a_port_stays_in_init() {
 }
 
 #[test]
-fn a_sweep_by_the_clock_makes_up_for_lost_traps() {
+fn a_sweep_by_the_clock_finds_a_change_that_no_trap_has_reported() {
     let pause = Duration::from_secs(10);
     for (builder, expected) in [
-        (Testbed::builder(), PortState::Init),
-        (Testbed::builder().sweep_every(pause), PortState::Active),
+        (Testbed::builder(), 0x77),
+        (Testbed::builder().sweep_every(pause), 1),
     ] {
         let testbed = builder.build([Chip::Hermon, Chip::Tavor]).unwrap();
-        testbed.fabric().set_filter(|_| false);
-        for is_up in [false, true] {
-            testbed.node(1).set_link(1, is_up);
-            testbed.run_until_idle();
-        }
-        testbed.fabric().clear_filter();
-        assert_eq!(state(&testbed, 1), PortState::Init);
+        let (hca, mut mad) = (testbed.node(1).hca(), Mad::get::<PortInfo>(1));
+        hca.process_mad(1, None, &mut mad).unwrap();
+        let mut info: PortInfo = mad.attribute();
+        info.set_sm_lid(Lid::new(0x77))
+            .set_state(None)
+            .set_physical_state(PhysicalState::NO_CHANGE);
+        hca.process_mad(1, None, &mut Mad::set(1, &info)).unwrap();
         testbed.run_for(2 * pause);
-        assert_eq!(state(&testbed, 1), expected);
+        assert_eq!(hca.query_port(1).unwrap().sm_lid, Lid::new(expected));
     }
 }

@@ -5,8 +5,10 @@
 //! drains the event queue, and sets the events that are not its own aside.
 
 mod command;
-mod events;
+mod inbox;
+mod notice;
 mod register;
+mod ring;
 mod tokens;
 
 use alloc::boxed::Box;
@@ -19,15 +21,15 @@ use ibtl_ci::sync::{Gate, SpinLock, WaitLock};
 use ibtl_ci::{AdapterCounters, Error, Host};
 
 pub use command::{Command, is_refusal};
-pub(crate) use events::routed_events;
-pub use events::{EventQueue, EventRing};
+pub(crate) use notice::routed_events;
+pub use ring::{EventQueue, EventRing};
 
 use crate::card::{ALL_ONES, Card, Dma, Registers, VANISHED, poll_interval};
 use crate::device::Table;
 use crate::hw::command::{MAILBOX_SIZE, Opcode};
 use crate::hw::query_fw::{self, error_buffer};
 use command::Outcome;
-use events::Inbox;
+use inbox::Inbox;
 use register::{CommandRegister, Envelope};
 use tokens::{MAX_IN_FLIGHT, Token, Tokens};
 

@@ -65,6 +65,22 @@ fn a_task_that_is_woken_while_it_is_polled_runs_again() {
 }
 
 #[test]
+fn a_tasks_future_goes_with_the_task_and_never_with_a_wake() {
+    explore(3, || {
+        let (framework, count) = framework();
+        let shared = count.clone();
+        let task = framework.spawn(async move { reaches(&shared, 2).await });
+        framework.run_deferred();
+        let holders = Arc::strong_count(&count);
+        let for_other = Arc::new(count.clone());
+        let other = spawn_with(&for_other, |count| count.update(|count| *count += 1));
+        drop(task);
+        assert_eq!(Arc::strong_count(&count), holders);
+        other.join().unwrap();
+    });
+}
+
+#[test]
 fn a_timer_fires_after_the_later_of_two_settings() {
     explore(2, || {
         let (framework, _) = framework();

@@ -1,16 +1,15 @@
-//! The adapter's one event queue, and the events that wait for deferred work.
+//! Draining the event queue, and the events that then wait for deferred work.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
-use alloc::sync::Arc;
 
+use ibtl_ci::Error;
 use ibtl_ci::driver::Event;
-use ibtl_ci::{CqEvent, Error, Host, PortEvent, QpEvent, SrqEvent};
-use ibtl_wire::Qpn;
 
 use super::command::Outcome;
+use super::notice::{Notice, notice_of};
+use super::ring::EventRing;
 use super::tokens::Tokens;
-use crate::card::{Card, Dma};
 use crate::device::Table;
 use crate::hw::eqe::{self, EventType};
 
@@ -19,141 +18,6 @@ use crate::hw::eqe::{self, EventType};
 const PUBLISH_INTERVAL: u32 = 128;
 /// How often one drain arms the queue, if it finds more entries each time.
 const MAX_ARMINGS: usize = 3;
-
-/// A chip's way of taking entries out of an event queue. It is called under a spin lock.
-pub trait EventRing: Send {
-    /// Takes the next entry, if the card has written it.
-    fn pop(&mut self) -> Option<[u8; eqe::SIZE]>;
-
-    /// Tells the card which entries have been taken.
-    fn publish(&mut self);
-
-    /// Asks for one interrupt.
-    fn arm(&mut self);
-}
-
-/// The memory of an event queue, and the count of entries taken from it.
-pub struct EventQueue<H: Host> {
-    card: Arc<Card<H>>,
-    ring: Arc<Dma<H>>,
-    consumed: u32,
-}
-
-impl<H: Host> EventQueue<H> {
-    /// Over all of `ring`, whose size is a power of two.
-    pub(crate) fn new(card: Arc<Card<H>>, ring: Arc<Dma<H>>) -> Self {
-        let consumed = 0;
-        Self {
-            card,
-            ring,
-            consumed,
-        }
-    }
-
-    /// How many entries it has.
-    pub fn entries(&self) -> u32 {
-        (self.ring.size() / eqe::SIZE) as u32
-    }
-
-    /// The running count of entries taken.
-    pub fn consumed(&self) -> u32 {
-        self.consumed
-    }
-
-    fn offset(&self, index: u32) -> usize {
-        (index & (self.entries() - 1)) as usize * eqe::SIZE
-    }
-
-    /// Takes the next entry if its owner bit is `written`.
-    pub fn take_if(&mut self, written: bool) -> Option<[u8; eqe::SIZE]> {
-        let offset = self.offset(self.consumed);
-        if eqe::OWNER.extract(self.ring.load(offset + eqe::OWNER.offset())) != written {
-            return None;
-        }
-        self.card.host().dma_read_barrier();
-        let mut entry = [0; eqe::SIZE];
-        self.ring.read(offset, &mut entry);
-        // The card may write over the entry once it hears that it has been taken.
-        self.card.host().dma_read_barrier();
-        self.consumed = self.consumed.wrapping_add(1);
-        Some(entry)
-    }
-
-    /// Sets the owner bit of the entry with this running index.
-    pub fn set_owner(&self, index: u32) {
-        let word = self.offset(index) + eqe::OWNER.offset();
-        self.ring.store(word, eqe::OWNER.mask());
-    }
-}
-
-/// An [`Event`] in a few bytes, for the backlog.
-#[derive(Clone, Copy, Debug)]
-enum Notice {
-    Completion(u32),
-    Cq(u32, CqEvent),
-    Qp(u32, QpEvent),
-    Srq(u32, SrqEvent),
-    Port(u8, PortEvent),
-}
-
-impl From<Notice> for Event {
-    fn from(notice: Notice) -> Self {
-        match notice {
-            Notice::Completion(cqn) => Self::Completion(cqn),
-            Notice::Cq(cqn, event) => Self::Cq(cqn, event),
-            Notice::Qp(qpn, event) => Self::Qp(Qpn::new(qpn), event),
-            Notice::Srq(srqn, event) => Self::Srq(srqn, event),
-            Notice::Port(port, event) => Self::Port(port, event),
-        }
-    }
-}
-
-const QP_EVENTS: [(EventType, QpEvent); 8] = [
-    (EventType::PathMigrated, QpEvent::PathMigrated),
-    (EventType::CommunicationEstablished, QpEvent::Established),
-    (EventType::SendQueueDrained, QpEvent::SendQueueDrained),
-    (EventType::QpCatastrophic, QpEvent::Fatal),
-    (EventType::PathMigrationFailed, QpEvent::PathMigrationFailed),
-    (EventType::QpInvalidRequest, QpEvent::InvalidRequest),
-    (EventType::QpAccessViolation, QpEvent::AccessViolation),
-    (EventType::LastWqeReached, QpEvent::LastWqeReached),
-];
-
-/// The mask of the events that MAP_EQ routes to the queue. Completions come by each CQ's context.
-pub(crate) fn routed_events(srqs: bool) -> u64 {
-    use EventType::*;
-    let all = (QP_EVENTS.map(|(kind, _)| kind).into_iter()).chain([
-        CqError,
-        LocalCatastrophic,
-        PortChange,
-        Command,
-        SrqCatastrophic,
-        SrqLimit,
-    ]);
-    all.filter(|kind| srqs || !matches!(kind, LastWqeReached | SrqCatastrophic | SrqLimit))
-        .fold(0, |mask, kind| mask | kind.mask())
-}
-
-/// What an entry says about a queue or a port.
-fn notice_of(kind: EventType, entry: &[u8]) -> Option<Notice> {
-    let number = eqe::NUMBER.get(entry);
-    let port = eqe::PORT.get(entry) as u8;
-    Some(match kind {
-        EventType::Completion => Notice::Completion(number),
-        EventType::CqError => match eqe::CQ_SYNDROME.get(entry) {
-            eqe::CQ_OVERRUN => Notice::Cq(number, CqEvent::Overrun),
-            _ => Notice::Cq(number, CqEvent::Fatal),
-        },
-        EventType::SrqLimit => Notice::Srq(number, SrqEvent::LimitReached),
-        EventType::SrqCatastrophic => Notice::Srq(number, SrqEvent::Fatal),
-        EventType::PortChange => match eqe::SUBTYPE.get(entry) {
-            eqe::PORT_ACTIVE => Notice::Port(port, PortEvent::Active),
-            eqe::PORT_DOWN => Notice::Port(port, PortEvent::Down),
-            _ => return None,
-        },
-        _ => Notice::Qp(number, QP_EVENTS.iter().find(|row| row.0 == kind)?.1),
-    })
-}
 
 /// What one pass over the event queue found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -287,8 +151,12 @@ impl Inbox {
 
 #[cfg(test)]
 mod tests {
+    use alloc::sync::Arc;
     use alloc::vec::Vec;
     use core::sync::atomic::{AtomicBool, Ordering};
+
+    use ibtl_ci::{CqEvent, PortEvent, QpEvent};
+    use ibtl_wire::Qpn;
 
     use super::*;
 
