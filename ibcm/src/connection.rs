@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::fmt;
 
-use ibtl_core::{Gid, PortState, Psn, QpControl};
+use ibtl_core::{Gid, PKey, PortState, Psn, QpControl};
 use ibtl_wire::mad::PathRecord;
 use ibtl_wire::mad::communication::ConnectRequest;
 
@@ -30,10 +30,15 @@ impl Cm {
     /// Asks the subnet administrator for a path to the port `peer`, from the first Active port that
     /// has one.
     pub async fn path_to(&self, peer: Gid) -> Result<PathRecord, Error> {
+        self.path_in(None, peer).await
+    }
+
+    /// The same, within `partition` if one is given.
+    pub async fn path_in(&self, partition: Option<PKey>, peer: Gid) -> Result<PathRecord, Error> {
         let mut outcome = Err(Error::NoActivePort);
         for port in self.ports() {
             if outcome.is_err() && port.info().state == PortState::Active {
-                outcome = Box::pin(port.sa()?.path_to(peer))
+                outcome = Box::pin(port.sa()?.path_in(partition, peer))
                     .await
                     .map_err(Error::from);
             }

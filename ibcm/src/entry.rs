@@ -199,7 +199,11 @@ impl Entry {
         drop((qp, life));
         if let Some(peer) = peer {
             // Timewait guards our own number. When the peer reuses its own is for it to say.
-            self.manager.with(|tables| tables.by_peer_qpn.remove(&peer));
+            self.manager.with(|tables| {
+                if tables.by_peer_qpn.get(&peer) == Some(&self.id) {
+                    tables.by_peer_qpn.remove(&peer);
+                }
+            });
         }
         if let Some(backlog) = backlog.upgrade() {
             backlog.withdraw(self.id);

@@ -166,10 +166,9 @@ impl Manager {
     /// A queue pair has one connection at a time. If it asks for another, it has forgotten the first.
     fn check_not_stale(&self, guid: Guid, qpn: Qpn) -> Result<(), RejectReason> {
         let old = self.with(|tables| {
-            tables
-                .entries
-                .get(tables.by_peer_qpn.get(&(guid, qpn))?)
-                .cloned()
+            // The next try must not have to wait until the old connection's end is answered.
+            let id = tables.by_peer_qpn.remove(&(guid, qpn))?;
+            tables.entries.get(&id).cloned()
         });
         let Some(old) = old else { return Ok(()) };
         old.step(Input::Close(Error::Stale));

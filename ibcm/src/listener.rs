@@ -211,7 +211,7 @@ impl Request {
     }
 
     /// Connects `qp` to the peer, and waits until the peer confirms that or sends. It may wait for
-    /// firmware.
+    /// firmware. A peer that falls silent can make it last minutes, so take other requests meanwhile.
     ///
     /// `qp` is in RESET or, with receives posted, in INIT. They may complete before this does. If it
     /// fails after `qp` has left INIT, `qp` is flushed.

@@ -5,7 +5,7 @@ use alloc::collections::BTreeMap;
 use core::net::IpAddr;
 use core::pin::Pin;
 
-use ibtl_wire::Gid;
+use ibtl_wire::{Gid, PKey};
 
 use crate::Error;
 
@@ -16,6 +16,11 @@ pub type Resolution<'a> = Pin<Box<dyn Future<Output = Result<Gid, Error>> + Send
 pub trait Resolver: Send + Sync {
     /// The port that has `address`, or [`Error::Unresolved`]. It ends in a bounded time.
     fn resolve(&self, address: IpAddr) -> Resolution<'_>;
+
+    /// The partition to which its addresses belong, if they belong to one. Connections stay in it.
+    fn partition(&self) -> Option<PKey> {
+        None
+    }
 }
 
 /// A fixed table of addresses, collected from pairs.

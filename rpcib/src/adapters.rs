@@ -16,7 +16,9 @@ use crate::server::{Responder, Service};
 use crate::{Error, Limits, Peer};
 
 /// What the clients and servers of an adapter have in common.
+#[derive(Clone)]
 pub(crate) struct Site {
+    adapters: Weak<Adapters>,
     pub cm: Cm,
     pub pd: Pd,
     pub limits: Limits,
@@ -24,9 +26,10 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    fn new(cm: &Cm, limits: &Limits) -> Result<Self, Error> {
-        let pd = cm.hca().create_pd()?;
+    fn new(cm: &Cm, adapters: &Adapters) -> Result<Self, Error> {
+        let (pd, limits) = (cm.hca().create_pd()?, &adapters.limits);
         Ok(Self {
+            adapters: adapters.this.clone(),
             cm: cm.clone(),
             limits: limits.clone(),
             cache: Arc::new(Cache::new(&pd, limits.cached_memory)),
@@ -37,9 +40,31 @@ impl Site {
     pub fn framework(&self) -> &Framework {
         self.pd.hca().framework()
     }
+
+    /// Gives the adapter new pools and completion queues, in the same domain, unless that has been done
+    /// since `self` was made. Its connections end. It may wait for firmware.
+    pub fn renew(self: &Arc<Self>) {
+        let Some(adapters) = self.adapters.upgrade() else {
+            return;
+        };
+        adapters.change(|services| {
+            if !adapters
+                .callers()
+                .iter()
+                .any(|it| Arc::ptr_eq(&it.site, self))
+            {
+                return;
+            }
+            adapters.leave(services, self.pd.hca());
+            if let Err(error) = adapters.join(services, Self::clone(self)) {
+                adapters.note_failure(self.pd.hca(), error);
+            }
+        });
+    }
 }
 
 pub(crate) struct Adapters {
+    this: Weak<Self>,
     pub framework: Framework,
     pub limits: Limits,
     /// It opens the ports of each adapter that is attached.
@@ -58,14 +83,15 @@ struct Present {
 }
 
 impl Adapters {
-    pub fn new(framework: &Framework, limits: &Limits, takes_all: bool) -> Self {
-        Self {
+    pub fn new(framework: &Framework, limits: &Limits, takes_all: bool) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             framework: framework.clone(),
             limits: limits.clone(),
             takes_all,
             present: SpinLock::default(),
             services: WaitLock::new(Vec::new()),
-        }
+        })
     }
 
     fn with<R>(&self, change: impl FnOnce(&mut Present) -> R) -> R {
@@ -111,14 +137,30 @@ impl Adapters {
                     "the transport has that adapter already",
                 ));
             }
-            let caller = Caller::new(Arc::new(Site::new(cm, &self.limits)?))?;
-            if let Some(any) = services.first() {
-                let listening = (any.spread)(services, &caller.site);
-                listening.inspect_err(|_| services.iter().for_each(|it| it.leave(hca)))?;
-            }
-            self.set_callers(callers.iter().cloned().chain([caller]).collect());
-            Ok(())
+            self.join(services, Site::new(cm, self)?)
         })
+    }
+
+    fn join(&self, services: &[Arc<Service>], site: Site) -> Result<(), Error> {
+        let caller = Caller::new(Arc::new(site))?;
+        if let Some(any) = services.first() {
+            let listening = (any.spread)(services, &caller.site);
+            listening.inspect_err(|_| self.leave(services, caller.site.pd.hca()))?;
+        }
+        self.set_callers(self.callers().iter().cloned().chain([caller]).collect());
+        Ok(())
+    }
+
+    fn leave(&self, services: &[Arc<Service>], hca: &Hca) {
+        services.iter().for_each(|it| it.leave(hca));
+        let callers = self.callers();
+        let others = callers.iter().filter(|it| it.site.pd.hca() != hca);
+        self.set_callers(others.cloned().collect());
+    }
+
+    fn note_failure(&self, hca: &Hca, error: Error) {
+        log::error!("adapter {} carries no RPC: {error}", hca.guid());
+        self.with(|present| present.failure = Some(error));
     }
 
     pub fn serve(&self, service: &Arc<Service>) -> Result<(), Error> {
@@ -169,7 +211,7 @@ async fn first_with_path(callers: &[Arc<Caller>], peer: &Peer) -> Result<Arc<Cal
                 tables.any(|gids| gids.contains(&path.source()))
             }
             None => {
-                let path = cm.path_to(peer.name.gid).await;
+                let path = cm.path_in(peer.name.partition(), peer.name.gid).await;
                 path.map_err(|cause| error = cause.into()).is_ok()
             }
         };
@@ -185,18 +227,12 @@ impl ibtl_core::Client for Adapters {
         if self.takes_all
             && let Err(error) = self.take(hca)
         {
-            log::error!("adapter {} carries no RPC: {error}", hca.guid());
-            self.with(|present| present.failure = Some(error));
+            self.note_failure(hca, error);
         }
     }
 
     fn detaching(&self, hca: &Hca) {
-        self.change(|services| {
-            services.iter().for_each(|it| it.leave(hca));
-            let callers = self.callers();
-            let others = callers.iter().filter(|it| it.site.pd.hca() != hca);
-            self.set_callers(others.cloned().collect());
-        });
+        self.change(|services| self.leave(services, hca));
     }
 
     fn failed(&self, hca: &Hca, _: ibtl_core::Error) {

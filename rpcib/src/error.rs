@@ -41,7 +41,8 @@ pub enum Error {
 
 impl Error {
     /// Whether the call ended with its connection. The server may or may not have carried it out, and
-    /// the next call connects again.
+    /// the next call connects again. It may also have carried out one that ends in
+    /// [`TimedOut`](Self::TimedOut), in a bad reply, or in the failure to revoke a chunk.
     pub fn is_connection_lost(&self) -> bool {
         matches!(
             self,

@@ -4,12 +4,12 @@ use alloc::boxed::Box;
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ibmf::Resolver;
-use ibtl_core::Gid;
+use ibtl_core::{Gid, PKey};
 use ibtl_wire::mad::PathRecord;
 
 use crate::{Error, PORT};
 
-/// Where a server is, and who we are to it. Clients with the same GID and addresses share a connection.
+/// Where a server is, and who we are to it. Clients with the same GID, partition and addresses share a connection.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Peer {
@@ -20,8 +20,16 @@ pub struct Peer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Name {
     pub gid: Gid,
+    /// The number of a full member's key.
+    partition: Option<u16>,
     pub source: SocketAddr,
     pub destination: SocketAddr,
+}
+
+impl Name {
+    pub fn partition(&self) -> Option<PKey> {
+        self.partition.map(PKey::new)
+    }
 }
 
 impl Peer {
@@ -31,6 +39,7 @@ impl Peer {
         Self {
             name: Name {
                 gid,
+                partition: None,
                 source,
                 destination,
             },
@@ -40,7 +49,7 @@ impl Peer {
 
     /// The server at [`PORT`] at the end of `path`.
     pub fn along(path: PathRecord) -> Self {
-        let peer = Self::new(path.destination());
+        let peer = Self::new(path.destination()).partition(path.pkey());
         Self {
             path: Some(Box::new(path)),
             ..peer
@@ -48,14 +57,21 @@ impl Peer {
     }
 
     /// The server at [`PORT`] of the IP address `destination`, with those
-    /// [`addresses`](Self::addresses).
+    /// [`addresses`](Self::addresses), in the resolver's partition.
     pub async fn resolve(
         resolver: &dyn Resolver,
         source: SocketAddr,
         destination: IpAddr,
     ) -> Result<Self, Error> {
         let gid = resolver.resolve(destination).await;
-        Ok(Self::new(gid.map_err(ibcm::Error::from)?).addresses(source, destination))
+        let peer = Self::new(gid.map_err(ibcm::Error::from)?).addresses(source, destination);
+        Ok(resolver.partition().into_iter().fold(peer, Self::partition))
+    }
+
+    /// Asks for a path in this partition. Otherwise the subnet administrator chooses one.
+    pub fn partition(mut self, pkey: PKey) -> Self {
+        self.name.partition = Some(pkey.with_membership(true).get());
+        self
     }
 
     /// Sets the server's port.

@@ -14,6 +14,9 @@ use crate::{Error, PoolSize};
 /// The RDMA reads that a server has outstanding on a connection, if both adapters allow it.
 pub(crate) const READ_DEPTH: u8 = 4;
 
+/// How often a queue pair's reset is tried before its side is given up.
+const RESET_TRIES: usize = 3;
+
 /// Two buffers for each credit of the ledger: one to receive into, and one to send from.
 pub(crate) struct Pool {
     pub ledger: Ledger,
@@ -55,12 +58,25 @@ pub(crate) trait Side: Send + Sync + 'static {
     /// The most requests that one call has on a send queue at once.
     const SENDS_PER_CALL: usize;
 
+    fn site(&self) -> &Arc<Site>;
+
     fn cq(&self) -> &Cq;
 
     fn complete(&self, completion: Completion);
 
-    /// The completion queue has failed, and every connection with it.
+    /// Ends every connection.
     fn fail(&self, error: ibtl_core::Error);
+
+    /// Its completions can no longer be trusted or had, so it takes no more, and makes way for a new one.
+    fn give_up(&self, error: ibtl_core::Error) {
+        log::warn!(
+            "adapter {}: RPC connections end: {error}",
+            self.cq().hca().guid()
+        );
+        self.cq().clear_handlers();
+        self.fail(error);
+        self.site().renew();
+    }
 
     /// A queue with room for all that the credits of a pool allow, so that it cannot overrun.
     fn create_cq(site: &Site, size: PoolSize) -> Result<Cq, Error> {
@@ -68,7 +84,8 @@ pub(crate) trait Side: Send + Sync + 'static {
         Ok(site.pd.hca().create_cq(entries)?)
     }
 
-    fn create_qp(&self, site: &Site) -> Result<Qp, Error> {
+    fn create_qp(&self) -> Result<Qp, Error> {
+        let site = self.site();
         let credits = site.limits.credits_per_connection;
         let sizes = QpSizes::new(credits * Self::SENDS_PER_CALL, credits);
         Ok(site
@@ -81,7 +98,7 @@ pub(crate) trait Side: Send + Sync + 'static {
         let handler = |side: Weak<Self>| {
             move || {
                 if let Some(side) = side.upgrade() {
-                    side.drain().unwrap_or_else(|error| side.fail(error));
+                    side.drain().unwrap_or_else(|error| side.give_up(error));
                 }
             }
         };
@@ -108,9 +125,10 @@ pub(crate) trait Side: Send + Sync + 'static {
 
     /// Takes every posted buffer back from a connection that has ended.
     fn recall(&self, qp: &Qp) {
-        match qp.reset() {
+        match (1..RESET_TRIES).fold(qp.reset(), |reset, _| reset.or_else(|_| qp.reset())) {
             Ok(completions) => completions.into_iter().for_each(|it| self.complete(it)),
-            Err(error) => log::error!("queue pair {} keeps its buffers: {error}", qp.qpn()),
+            // Its requests could still complete, when their ids mean something else.
+            Err(error) => self.give_up(error),
         }
     }
 }

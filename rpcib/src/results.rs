@@ -36,7 +36,8 @@ impl<'a> Results<'a> {
         }
     }
 
-    /// The longest bulk data that could come next.
+    /// The longest bulk data that could come next. A Write chunk may include up to 3 bytes of room for
+    /// padding, so take the length that the client wants from the arguments.
     pub fn bulk_room(&self) -> usize {
         let inline = self.remaining().saturating_sub(4) & !3;
         self.next_chunk().unwrap_or(inline)

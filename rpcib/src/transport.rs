@@ -43,7 +43,7 @@ impl Transport {
 
     fn empty(framework: &Framework, limits: &Limits, takes_all: bool) -> Result<Self, Error> {
         limits.check()?;
-        let adapters = Arc::new(Adapters::new(framework, limits, takes_all));
+        let adapters = Adapters::new(framework, limits, takes_all);
         Ok(Self {
             _registration: Arc::new(framework.add_client(adapters.clone())),
             adapters,

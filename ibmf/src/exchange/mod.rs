@@ -226,7 +226,12 @@ impl Exchange {
             Ok(()) => Effects::default(),
             Err(error) => {
                 transaction.tally.add(Count::SendError);
-                Effects::end(Err(error))
+                // A flush says nothing of this datagram, so one that awaits an answer was only lost.
+                let is_lost = error == Error::Send(ibtl_core::Status::Flushed);
+                match is_lost && !transaction.is_posted() {
+                    true => Effects::default(),
+                    false => Effects::end(Err(error)),
+                }
             }
         });
     }

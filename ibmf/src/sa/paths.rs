@@ -2,8 +2,8 @@
 
 use alloc::vec::Vec;
 
-use ibtl_wire::Gid;
 use ibtl_wire::mad::{Components, PathRecord};
+use ibtl_wire::{Gid, PKey};
 
 use super::Sa;
 use crate::Error;
@@ -28,7 +28,20 @@ fn query(source: Gid, destination: Option<Gid>, count: u8) -> (PathRecord, Compo
 impl Sa {
     /// The best path from this port to another.
     pub async fn path_to(&self, destination: Gid) -> Result<PathRecord, Error> {
-        let (template, components) = query(self.port().gid()?, Some(destination), 1);
+        self.path_in(None, destination).await
+    }
+
+    /// The same, within `partition` if one is given. The key's membership bit does not matter.
+    pub async fn path_in(
+        &self,
+        partition: Option<PKey>,
+        destination: Gid,
+    ) -> Result<PathRecord, Error> {
+        let (mut template, mut components) = query(self.port().gid()?, Some(destination), 1);
+        if let Some(pkey) = partition {
+            template.set_pkey(pkey.with_membership(true));
+            components = components | PathRecord::PKEY;
+        }
         self.get(&template, components).await
     }
 

@@ -1,6 +1,6 @@
 //! The broadcast group, whose settings are the link's.
 
-use ibmf::mad::{JoinState, MulticastMember, PathRecord};
+use ibmf::mad::{JoinState, MulticastMember};
 use ibmf::sa::Membership;
 use ibmf::{Error, Port};
 use ibtl_core::{AddressHandle, AddressVector, GlobalRoute, Pd, QpAttributes, Rate};
@@ -11,34 +11,20 @@ const PREFIX: u64 = 0xff12_401b_0000_0000;
 const PKEY_SHIFT: u32 = 16;
 const ALL_HOSTS: Guid = Guid::new(0xffff_ffff);
 
-/// The administrator knows a partition by its full members' key, whatever our own.
-fn full(pkey: PKey) -> PKey {
-    const FULL_MEMBER: u16 = 0x8000;
-    PKey::new(pkey.get() | FULL_MEMBER)
-}
-
 pub(super) async fn join(port: &Port, pkey: PKey) -> Result<Membership, Error> {
     port.pkey_index(pkey)?;
-    let prefix = PREFIX | u64::from(full(pkey).get()) << PKEY_SHIFT;
+    let prefix = PREFIX | u64::from(pkey.with_membership(true).get()) << PKEY_SHIFT;
     let mut record = MulticastMember::default();
     record
         .set_group(Gid::new(prefix, ALL_HOSTS))
         .set_join_state(JoinState::FULL)
-        .set_pkey(full(pkey));
+        .set_pkey(pkey.with_membership(true));
     port.sa()?.join_with(&record, MulticastMember::PKEY).await
 }
 
 /// Looks up the way to another member's port, within the partition.
 pub(super) async fn path(port: &Port, pkey: PKey, to: Gid) -> Result<AddressVector, Error> {
-    let mut template = PathRecord::default();
-    template
-        .set_source(port.gid()?)
-        .set_destination(to)
-        .set_path_count(1)
-        .set_pkey(full(pkey));
-    let ends = PathRecord::SOURCE | PathRecord::DESTINATION;
-    let components = ends | PathRecord::PATH_COUNT | PathRecord::PKEY;
-    let path = port.sa()?.get(&template, components).await?;
+    let path = port.sa()?.path_in(Some(pkey), to).await?;
     Ok(port.along(&path)?.vector)
 }
 

@@ -156,6 +156,10 @@ impl Resolver for Link {
             }
         })
     }
+
+    fn partition(&self) -> Option<ibtl_wire::PKey> {
+        Some(self.config().pkey)
+    }
 }
 
 impl fmt::Debug for Link {

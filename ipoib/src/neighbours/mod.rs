@@ -26,6 +26,9 @@ pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 /// More than Ethernet's usual 3, because the peer must look up a path before it can answer.
 pub(crate) const REQUESTS: u32 = 5;
 
+/// How many new addresses of one port may await our reply. A flood so displaces no more than these.
+const MOST_STRANGERS_PER_PORT: usize = 8;
+
 /// Between our two announcements (RFC 5227). Switches may learn of a new member after the first.
 const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -219,8 +222,8 @@ impl<P: Clone> Neighbours<P> {
         }
         let entry = match asks_us {
             _ if !is_host(ip) || ip == self.own.ip => None,
-            true => self.entry(now, ip),
-            false => self.entries.get_mut(&ip),
+            true if self.replies_owed_to(lid) < MOST_STRANGERS_PER_PORT => self.entry(now, ip),
+            _ => self.entries.get_mut(&ip),
         };
         let Some(entry) = entry else { return };
         let time = now;
@@ -233,6 +236,12 @@ impl<P: Clone> Neighbours<P> {
             entry.is_owed_reply = true;
             self.busy.insert(ip);
         }
+    }
+
+    fn replies_owed_to(&self, lid: Lid) -> usize {
+        let owed = self.busy().filter(|(_, entry)| entry.is_owed_reply);
+        owed.filter(|(_, entry)| entry.answer.is_some_and(|it| it.lid == lid))
+            .count()
     }
 
     /// The ports to which something waits to be sent, for want of a path. Some may repeat.

@@ -258,3 +258,21 @@ proptest! {
         prop_assert_eq!(witness.packets + cache.dropped, u64::from(offered));
     }
 }
+
+#[test]
+fn requests_from_many_addresses_of_one_port_displace_no_neighbour_in_use() {
+    let mut cache = cache(16, 4);
+    meet(&mut cache, ZERO, 2);
+    for number in 10..200 {
+        cache.on_arp(
+            INTERVAL,
+            Lid::new(66),
+            &Arp::request(host(number), host(1).ip),
+        );
+    }
+    let way = (host(2).link.gid(), host(2).link.qpn());
+    assert_eq!(cache.route(INTERVAL, host(2).ip, &[0]), Some(way));
+    cache.on_arp(INTERVAL, LID, &Arp::request(host(3), host(1).ip));
+    let wanted = Vec::from_iter(cache.wanted_paths());
+    assert_eq!((wanted.len(), wanted[0]), (9, host(3).link.gid()));
+}

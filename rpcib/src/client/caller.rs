@@ -32,6 +32,10 @@ pub(crate) struct Caller {
 impl Side for Caller {
     const SENDS_PER_CALL: usize = ROLES + 1;
 
+    fn site(&self) -> &Arc<Site> {
+        &self.site
+    }
+
     fn cq(&self) -> &Cq {
         &self.cq
     }
@@ -44,6 +48,7 @@ impl Side for Caller {
         self.with(|table| {
             for index in table.by_name.clone().into_values() {
                 table.cut(index, &error.into());
+                table.fail_calls(index, &error.into());
             }
         });
     }

@@ -227,6 +227,11 @@ impl Table {
         let link = &mut self.links[index];
         if link.open.take().is_some() {
             self.woken.extend(link.waker.take());
+            // Calls may have been sent, which a bare error of a verb would not tell their callers.
+            let error = match error {
+                Error::Verb(error) => &Error::Disconnected(ibcm::Error::Verb(*error)),
+                _ => error,
+            };
             self.fail_calls(index, error);
         }
     }

@@ -6,7 +6,6 @@ use core::future::poll_fn;
 use core::task::Poll;
 use core::time::Duration;
 
-use arrayvec::ArrayVec;
 use ibcm::{Connection, IpHeader, Options, RejectReason, ServiceId};
 use ibtl_core::Qp;
 use ibtl_core::sync::race;
@@ -19,7 +18,7 @@ use crate::pool::{READ_DEPTH, Side, register};
 use crate::sizes::Sizes;
 use crate::{Error, Peer};
 
-const STALE_RETRIES: usize = 3;
+const LEAST_STALE_RETRIES: usize = 8;
 
 /// The task of one link. The table owns it, so it keeps the table alive only between waits, and
 /// yields `None` if that has gone.
@@ -40,20 +39,25 @@ impl Upkeep {
         Some(())
     }
 
-    /// A server that remembers a queue pair of ours from before a reset refuses its number once, and
-    /// drops that connection. So each try keeps its number from the next.
+    /// After one side's reset, the other may remember a connection for each number that comes up again.
+    /// A refusal ends one of those, so there is a try for each that a client can have had.
     async fn open(&self, site: &Site, peer: &Peer) -> Option<Result<(Qp, Connection), Error>> {
-        let mut refused = ArrayVec::<Qp, STALE_RETRIES>::new();
+        use ibcm::Error::{BadReply, Rejected};
+        let mut retries = site.limits.client.connections.max(LEAST_STALE_RETRIES);
+        // Kept, so that the next has another number.
+        let mut refused = None;
         loop {
-            let qp = match self.caller.upgrade()?.create_qp(site) {
+            let qp = match self.caller.upgrade()?.create_qp() {
                 Ok(qp) => qp,
                 Err(error) => return Some(Err(error)),
             };
             match connect(site, &qp, peer).await {
-                Err(Error::Connect(ibcm::Error::Rejected {
-                    reason: RejectReason::STALE_CONNECTION,
-                    ..
-                })) if !refused.is_full() => refused.push(qp),
+                Err(Error::Connect(Rejected { reason, .. } | BadReply(reason)))
+                    if reason == RejectReason::STALE_CONNECTION && retries > 0 =>
+                {
+                    retries -= 1;
+                    refused.replace(qp);
+                }
                 outcome => return Some(outcome.map(|connection| (qp, connection))),
             }
         }
@@ -145,8 +149,13 @@ async fn connect(site: &Site, qp: &Qp, peer: &Peer) -> Result<Connection, Error>
         })
         .private_data(&Sizes::state(site.limits.inline_size))
         .read_depths(0, READ_DEPTH);
-    Ok(match &peer.path {
-        Some(path) => site.cm.connect_along(qp, path, service, &options).await?,
-        None => site.cm.connect(qp, name.gid, service, &options).await?,
-    })
+    let found;
+    let path = match &peer.path {
+        Some(path) => path,
+        None => {
+            found = site.cm.path_in(name.partition(), name.gid).await?;
+            &found
+        }
+    };
+    Ok(site.cm.connect_along(qp, path, service, &options).await?)
 }

@@ -91,8 +91,9 @@ impl Link {
         }
     }
 
-    pub fn has_calls(&self) -> bool {
-        self.grant.working() > 0 || !self.arrivals.is_empty()
+    /// Calls that only wait for memory do not count, because none of them has begun.
+    pub fn is_at_work(&self) -> bool {
+        self.grant.working() > 0 || !(self.arrivals.is_empty() || self.is_starved)
     }
 
     fn awaits_client(&self) -> bool {

@@ -29,6 +29,10 @@ impl Side for Responder {
     /// The last RDMA write, and the reply behind it.
     const SENDS_PER_CALL: usize = 2;
 
+    fn site(&self) -> &Arc<Site> {
+        &self.site
+    }
+
     fn cq(&self) -> &Cq {
         &self.cq
     }
@@ -83,7 +87,7 @@ impl Responder {
         let ip = ip.ok_or(Error::InvalidArgument("the client serves no RDMA reads"))?;
         let sizes = Sizes::agree(self.site.limits.inline_size, request.private_data());
         let create_qp = || {
-            let qp = self.create_qp(&self.site)?;
+            let qp = self.create_qp()?;
             let attributes = QpAttributes::new().port(request.port().number());
             qp.initialize(&attributes.pkey_index(0).access(Access::empty()))?;
             Ok(qp)

@@ -1,5 +1,6 @@
 //! The connections of an adapter's servers, their calls in progress, and what each completion does to them.
 
+use alloc::collections::btree_map::Entry;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::{Arc, Weak};
 use alloc::vec;
@@ -23,6 +24,8 @@ use crate::xdr::Encoder;
 
 /// Beyond its first call, one connection gets no more than this fraction of the server's memory.
 const MEMORY_SHARES: usize = 4;
+/// The same, for all the connections of one port.
+const PORT_SHARES: usize = 2;
 
 /// A receive bears the index of its link as its id, and any other request that of its job.
 pub(super) struct Table {
@@ -34,6 +37,8 @@ pub(super) struct Table {
     idle_jobs: Vec<usize>,
     /// The cost of all jobs.
     memory: usize,
+    /// The same, for each port that has any.
+    memory_by_port: BTreeMap<Lid, usize>,
     /// Links whose next call waits for memory, in order.
     starved: VecDeque<usize>,
 }
@@ -49,11 +54,12 @@ impl Table {
             jobs,
             idle_jobs,
             memory: 0,
+            memory_by_port: BTreeMap::new(),
             starved,
         }
     }
 
-    /// The link that a full table gives up for one from `lid`: the longest without a call, of the port
+    /// The link that a full table gives up for one from `lid`: the longest without a call at work, of the port
     /// that has the most. So a port that connects and falls silent shuts no other out.
     pub fn displaceable(&self, lid: Lid) -> Option<usize> {
         if self.links.len() < self.site.limits.server.connections {
@@ -65,7 +71,7 @@ impl Table {
         }
         let count = |link: &Link| counts[&link.visitor.lid];
         let links = self.links.iter();
-        let spare = links.filter(|(_, it)| !it.has_calls() && count(it) > counts[&lid] + 1);
+        let spare = links.filter(|(_, it)| !it.is_at_work() && count(it) > counts[&lid] + 1);
         let (index, _) = spare.min_by_key(|(_, it)| (Reverse(count(it)), it.progress))?;
         Some(index)
     }
@@ -140,17 +146,29 @@ impl Table {
 
     /// Lets the links that wait for memory go on, in order, until one has to wait longer.
     fn feed_starved(&mut self) {
-        while let Some(&index) = self.starved.front() {
-            let link = &self.links[index];
-            let cost = link.arrivals.front().map_or(0, |it| self.cost(it));
-            if cost > self.site.limits.server_memory - self.memory && !link.is_cut {
+        while let Some((place, index, cost)) = self.next_starved() {
+            if cost > self.site.limits.server_memory - self.memory && !self.links[index].is_cut {
                 return;
             }
-            self.starved.pop_front();
+            self.starved.remove(place);
             self.links[index].is_starved = false;
             self.begin_call(index, cost);
             self.begin_calls(index);
         }
+    }
+
+    /// The first that is not held back by its own port's share: its place, its index and its cost.
+    fn next_starved(&self) -> Option<(usize, usize, usize)> {
+        self.starved.iter().enumerate().find_map(|(place, &index)| {
+            let link = &self.links[index];
+            let cost = link.arrivals.front().map_or(0, |it| self.cost(it));
+            (link.is_cut || !self.exceeds_port_share(link, cost)).then_some((place, index, cost))
+        })
+    }
+
+    fn exceeds_port_share(&self, link: &Link, cost: usize) -> bool {
+        let held = self.memory_by_port.get(&link.visitor.lid);
+        held.is_some_and(|held| held + cost > self.site.limits.server_memory / PORT_SHARES)
     }
 
     fn cost(&self, call: &[u8]) -> usize {
@@ -184,7 +202,11 @@ impl Table {
             if is_greedy || !link.grant.can_begin() {
                 return;
             }
-            if cost > 0 && (cost > budget - self.memory || !self.starved.is_empty()) {
+            if cost > 0
+                && (cost > budget - self.memory
+                    || self.exceeds_port_share(link, cost)
+                    || self.next_starved().is_some())
+            {
                 self.links[index].is_starved = true;
                 return self.starved.push_back(index);
             }
@@ -203,6 +225,9 @@ impl Table {
         link.grant.begin();
         link.memory += cost;
         self.memory += cost;
+        if cost > 0 {
+            *self.memory_by_port.entry(link.visitor.lid).or_default() += cost;
+        }
         let id = self.idle_jobs.pop().unwrap_or_else(|| {
             self.jobs.push(Job::default());
             self.jobs.len() - 1
@@ -337,6 +362,12 @@ impl Table {
         link.grant.finish(&mut self.pool.ledger);
         link.memory -= job.cost;
         self.memory -= job.cost;
+        if let Entry::Occupied(mut held) = self.memory_by_port.entry(link.visitor.lid) {
+            *held.get_mut() -= job.cost;
+            if *held.get() == 0 {
+                held.remove();
+            }
+        }
         self.idle_jobs.push(id);
     }
 }

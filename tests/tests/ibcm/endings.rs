@@ -112,6 +112,38 @@ fn a_new_request_from_a_connected_queue_pair_is_stale_and_ends_the_old_connectio
 }
 
 #[test]
+fn a_stale_number_is_refused_only_once_and_then_guards_its_new_connection() {
+    across_chips(|rig| {
+        let (ends, wire) = (rig.ends(Transport::Rc), rig.tap(|_| true));
+        let [_active, passive] = rig.connect(&ends, &Options::new());
+        let seen = wire.of(ConnectRequest::ID).remove(0);
+        let ask = |change: u32| {
+            let mut request: ConnectRequest = seen.mad.attribute();
+            request.set_local_id(request.local_id() ^ change);
+            rig.forge(&seen, seen.mad.clone().set_attribute(&request));
+            rig.testbed.run_until_idle();
+        };
+        let wire = rig.tap(|mad| mad.attribute_id() != DisconnectRequest::ID);
+        ask(1);
+        ask(2);
+        assert_eq!(
+            (wire.of(ConnectReject::ID).len(), passive.ended()),
+            (1, None)
+        );
+        let _request = rig.testbed.block_on(rig.listener.next()).unwrap();
+
+        let wire = rig.tap(|_| true);
+        assert_eq!(rig.testbed.block_on(passive.closed()), Error::Stale);
+        ask(4);
+        let rejects = wire.of(ConnectReject::ID);
+        let mut reasons = rejects
+            .iter()
+            .map(|it| it.mad.attribute::<ConnectReject>().reason());
+        assert!(reasons.any(|it| it == RejectReason::STALE_CONNECTION));
+    });
+}
+
+#[test]
 fn an_adapter_that_goes_fails_its_listeners_and_connections() {
     across_chips(|rig| {
         let ends = rig.ends(Transport::Rc);
@@ -131,7 +163,7 @@ fn a_caller_that_heard_no_reply_tries_again_during_the_listeners_timewait() {
         let (clock, options) = (rig.client.hca().framework(), Options::new());
         rig.tap(|mad| mad.attribute_id() != ConnectReply::ID);
         let call = clock.timeout(Duration::from_millis(100), rig.call(&near, &options));
-        let (_, passive) = rig.testbed.block_on(both(call, rig.answer(&first)));
+        let (_, passive) = rig.testbed.block_on(zip(call, rig.answer(&first)));
         assert_eq!(reason(passive), RejectReason::TIMEOUT);
 
         rig.tap(|_| true);
@@ -151,7 +183,7 @@ fn a_request_to_disconnect_that_comes_in_place_of_the_rtu_is_answered() {
             let connection = rig.call(&near, &Options::new()).await.unwrap();
             connection.disconnect().await;
         };
-        let ((), passive) = rig.testbed.block_on(both(briefly, rig.answer(&far)));
+        let ((), passive) = rig.testbed.block_on(zip(briefly, rig.answer(&far)));
         assert_eq!(passive.unwrap_err(), Error::Disconnected);
         assert_eq!(far.qp.state(), QpState::Error);
         let [requests, replies] = [DisconnectRequest::ID, DisconnectReply::ID]
@@ -196,7 +228,7 @@ fn a_request_to_disconnect_is_answered_before_the_reply_too() {
         };
         let (called, ()) = rig
             .testbed
-            .block_on(both(rig.call(&near, &Options::new()), meddle));
+            .block_on(zip(rig.call(&near, &Options::new()), meddle));
         assert!(called.is_err());
     });
 }

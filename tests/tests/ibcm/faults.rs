@@ -24,7 +24,7 @@ fn first_data_establishes_the_passive_side_when_every_rtu_is_lost() {
             send(&near, b"early");
             connection
         };
-        let (active, passive) = rig.testbed.block_on(both(call, rig.answer(&far)));
+        let (active, passive) = rig.testbed.block_on(zip(call, rig.answer(&far)));
         assert!(active.is_ok() && passive.is_ok());
         assert_eq!(
             [ConnectReply::ID, ReadyToUse::ID].map(|kind| wire.of(kind).len()),
@@ -54,7 +54,7 @@ async fn live(rig: &Rig, [near, far]: &[Endpoint; 2]) {
         assert_eq!(&*far.cq.next().await.unwrap().into_buffer(), b"ping");
         assert_eq!(connection.closed().await, Error::Disconnected);
     };
-    both(client, server).await;
+    zip(client, server).await;
 }
 
 /// A request that waits until it is repeated, and is then refused as often as it comes.
@@ -70,7 +70,7 @@ async fn be_refused(rig: &Rig, [near, _]: &[Endpoint; 2]) {
         }
     };
     let hasty = Options::new().patience(Duration::from_millis(60), 4);
-    let (outcome, ()) = both(rig.call(near, &hasty), server).await;
+    let (outcome, ()) = zip(rig.call(near, &hasty), server).await;
     assert_eq!(reason(outcome), RejectReason::CONSUMER);
 }
 
@@ -130,7 +130,7 @@ fn each_message_in_turn_may_be_dropped_repeated_or_delayed() {
                 _ => live(&rig, &rig.ends(Transport::Rc)).await,
             }
         };
-        rig.testbed.block_on(both(exchange, meddle));
+        rig.testbed.block_on(zip(exchange, meddle));
         rig.assert_all_ends();
     }
 }
@@ -224,9 +224,9 @@ fn no_extreme_field_of_a_request_or_a_reply_harms_the_queue_pair_that_takes_it()
                     rig.forge(&seen, &mad);
                     mad == seen.mad
                 };
-                let attempt = both(rig.call(&near, &options), rig.answer(&far));
+                let attempt = zip(rig.call(&near, &options), rig.answer(&far));
                 let attempt = clock.timeout(Duration::from_millis(100), attempt);
-                let (outcome, is_unchanged) = rig.testbed.block_on(both(attempt, meddle));
+                let (outcome, is_unchanged) = rig.testbed.block_on(zip(attempt, meddle));
                 assert!(!is_unchanged || matches!(outcome, Ok((Ok(_), Ok(_)))));
                 drop(outcome);
                 rig.testbed.run_until_idle();

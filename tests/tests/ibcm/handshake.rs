@@ -25,7 +25,7 @@ fn three_messages_connect_rc_and_uc_and_carry_private_data_both_ways() {
             let options = Options::new().private_data(&[7; 92]);
             let (active, passive) = rig
                 .testbed
-                .block_on(both(rig.call(&ends[0], &options), serve));
+                .block_on(zip(rig.call(&ends[0], &options), serve));
             assert_eq!(active.as_ref().unwrap().private_data(), [9; 196]);
             assert_eq!(passive.as_ref().unwrap().ended(), None);
             let kinds = Vec::from_iter(wire.all().iter().map(|seen| seen.mad.attribute_id()));
@@ -54,7 +54,7 @@ fn each_queue_pair_gets_what_the_two_ends_agree_on() {
             .read_depths(4, 2)
             .rnr(RnrRetry::Times(2), RnrTimer::from_code(9));
         let serve = async { rig.listener.next().await?.accept(&far.qp, &granted).await };
-        let _connections = rig.testbed.block_on(both(rig.call(&near, &asked), serve));
+        let _connections = rig.testbed.block_on(zip(rig.call(&near, &asked), serve));
         let [near, far] = [near, far].map(|end| end.qp.query().unwrap().1);
         let terms = |it: QpAttributes| {
             let depths = (it.initiator_depth.unwrap(), it.responder_depth.unwrap());
@@ -121,7 +121,7 @@ fn a_refusal_names_its_reason_and_the_queue_pair_can_try_again() {
         let reject = async { rig.listener.next().await?.reject(b"busy") };
         let (refused, _) = rig
             .testbed
-            .block_on(both(rig.call(&ends[0], &options), reject));
+            .block_on(zip(rig.call(&ends[0], &options), reject));
         let Err(Error::Rejected {
             reason: RejectReason::CONSUMER,
             private_data,
@@ -137,7 +137,7 @@ fn a_refusal_names_its_reason_and_the_queue_pair_can_try_again() {
         assert_eq!(
             reason(
                 rig.testbed
-                    .block_on(both(rig.call(&ends[0], &options), ignore))
+                    .block_on(zip(rig.call(&ends[0], &options), ignore))
                     .0
             ),
             RejectReason::CONSUMER
@@ -146,7 +146,7 @@ fn a_refusal_names_its_reason_and_the_queue_pair_can_try_again() {
         let [_, unreliable] = rig.ends(Transport::Uc);
         let (active, passive) = rig
             .testbed
-            .block_on(both(rig.call(&ends[0], &options), rig.answer(&unreliable)));
+            .block_on(zip(rig.call(&ends[0], &options), rig.answer(&unreliable)));
         assert_eq!(reason(active), RejectReason::INVALID_TRANSPORT);
         assert!(matches!(passive, Err(Error::InvalidArgument(_))));
 
@@ -231,7 +231,7 @@ fn a_slow_listener_buys_time_with_an_acknowledgement() {
         let hasty = Options::new().patience(Duration::from_millis(60), 2);
         let (active, passive) = rig
             .testbed
-            .block_on(both(rig.call(&ends[0], &hasty), slowly));
+            .block_on(zip(rig.call(&ends[0], &hasty), slowly));
         assert!(active.is_ok() && passive.is_ok());
         assert_eq!(
             [ConnectRequest::ID, ReceiptAcknowledgement::ID].map(|kind| wire.of(kind).len()),
@@ -257,7 +257,7 @@ fn a_caller_that_gives_up_is_taken_out_of_the_backlog_and_fails_a_late_acceptanc
             [0, 0]
         );
 
-        let (_, request) = rig.testbed.block_on(both(give_up(), rig.listener.next()));
+        let (_, request) = rig.testbed.block_on(zip(give_up(), rig.listener.next()));
         rig.testbed.run_until_idle();
         assert_eq!(
             reason(
@@ -299,7 +299,7 @@ fn a_limited_member_is_served_with_the_full_key_of_a_port_that_has_both() {
         let call = rig
             .client
             .connect_along(&ends[0].qp, &path, SERVICE, &options);
-        let (active, passive) = rig.testbed.block_on(both(call, rig.answer(&ends[1])));
+        let (active, passive) = rig.testbed.block_on(zip(call, rig.answer(&ends[1])));
         let _connections = [active.unwrap(), passive.unwrap()];
         assert_eq!(ends[1].qp.query().unwrap().1.pkey_index, Some(0));
         rig.exchange(&ends);

@@ -88,7 +88,7 @@ fn loading_a_path_ends_when_its_connection_does() {
         let ([mut active, passive], path) = (rig.connect(&ends, &Options::new()), rig.path(2));
         rig.tap(|mad| mad.attribute_id() != LoadAlternatePath::ID);
         let (start, loading) = (rig.testbed.now(), active.load_alternate_path(&path));
-        let (outcome, ()) = rig.testbed.block_on(both(loading, passive.disconnect()));
+        let (outcome, ()) = rig.testbed.block_on(zip(loading, passive.disconnect()));
         assert_eq!(outcome, Err(Error::Disconnected));
         assert!(rig.testbed.now() - start < Duration::from_millis(100));
     });

@@ -1,10 +1,9 @@
 //! Two nodes with managers on both ports, and a view of the messages between them.
 
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
 pub use std::time::Duration;
 
+pub use futures_lite::future::zip;
 pub use ibcm::{Cm, Connection, Error, Limits, Listener, Options, RejectReason, ServiceId};
 pub use ibmf::mad::communication::*;
 pub use ibmf::mad::{Attribute, AttributeId, Mad, PathRecord};
@@ -34,30 +33,6 @@ pub fn across_chips(test: impl Fn(&Rig)) {
         test(&rig);
         rig.assert_all_ends();
     }
-}
-
-/// Both futures' outputs.
-pub async fn both<A: Future, B: Future>(a: A, b: B) -> (A::Output, B::Output) {
-    let (mut a, mut b, mut outputs) = (pin!(a), pin!(b), (None, None));
-    std::future::poll_fn(|context| {
-        if outputs.0.is_none()
-            && let Poll::Ready(output) = a.as_mut().poll(context)
-        {
-            outputs.0 = Some(output);
-        }
-        if outputs.1.is_none()
-            && let Poll::Ready(output) = b.as_mut().poll(context)
-        {
-            outputs.1 = Some(output);
-        }
-        if outputs.0.is_some() && outputs.1.is_some() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    })
-    .await;
-    (outputs.0.unwrap(), outputs.1.unwrap())
 }
 
 /// A message as it left an adapter.
@@ -151,7 +126,7 @@ impl Rig {
     pub fn connect(&self, [near, far]: &[Endpoint; 2], options: &Options) -> [Connection; 2] {
         let (active, passive) = self
             .testbed
-            .block_on(both(self.call(near, options), self.answer(far)));
+            .block_on(zip(self.call(near, options), self.answer(far)));
         [active.unwrap(), passive.unwrap()]
     }
 

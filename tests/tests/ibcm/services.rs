@@ -38,7 +38,7 @@ fn an_ip_style_request_carries_its_addresses_ahead_of_the_private_data() {
             request.accept(&far.qp, &Options::new()).await
         };
         let options = Options::new().ip(header()).private_data(&[5; 56]);
-        let (active, passive) = rig.testbed.block_on(both(
+        let (active, passive) = rig.testbed.block_on(zip(
             rig.client.connect_along(&near.qp, &path, service, &options),
             serve,
         ));

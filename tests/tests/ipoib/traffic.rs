@@ -65,6 +65,7 @@ fn addresses_resolve_while_nobody_polls() {
         let (near, _far) = both(testbed);
         assert_eq!(resolve(testbed, &near, FAR), Ok(testbed.node(1).gid(1)));
         assert_eq!(resolve(testbed, &near, NEAR), Ok(testbed.node(0).gid(1)));
+        assert_eq!(near.partition(), Some(ibtl_wire::PKey::DEFAULT));
         let began = testbed.now();
         for address in [
             [10, 1, 0, 1].into(),

@@ -1,25 +1,29 @@
 //! A block store, as a user would write one: RPC opens the disk, and a queue pair of the user's own
 //! moves its blocks by RDMA.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ibcm::{Cm, Connection, Options, ServiceId};
 use ibtl_core::{
     Access, Buffer, Cq, Gid, Qp, QpSizes, RKey, RemoteAddress, SendRequest, Status, Task, Transport,
 };
 use ibtl_sim::{Chip, Faults, Testbed};
+use ibtl_wire::packet::Lrh;
 use rpcib::xdr::BulkHere;
 use rpcib::{Bulk, Client, Error, Fault, Limits, PORT, Peer, Procedure, Programs, Server};
 
 const BLOCK: usize = 4096;
 const BLOCKS: u32 = 32;
+const CLIENTS: usize = 8;
 
 const OPEN: Procedure = Procedure::new(0x2000_0b10, 1, 1);
 const READ: Procedure = Procedure::new(0x2000_0b10, 1, 2);
 const DATA: ServiceId = ServiceId::new(0x0200_0000_0000_0b10);
 
 /// Serves a disk in memory, until the results drop.
-fn serve(cm: &Cm) -> Result<(Server, Task), Error> {
+fn serve(cm: &Cm) -> Result<(Server, [Task; CLIENTS]), Error> {
     let (hca, rights) = (cm.hca(), Access::REMOTE_READ | Access::REMOTE_WRITE);
     let pd = hca.create_pd()?;
     let disk = Arc::new(pd.expose(hca.allocate(BLOCKS as usize * BLOCK)?, rights)?);
@@ -41,16 +45,21 @@ fn serve(cm: &Cm) -> Result<(Server, Task), Error> {
 
     // The target of RDMA posts nothing, so its queues can be empty.
     let (listener, cq) = (cm.listen(DATA, 4)?, hca.create_cq(1)?);
-    let accepting = hca.framework().spawn(async move {
-        let mut open: Vec<Connection> = Vec::new();
-        while let Ok(request) = listener.next().await {
-            open.retain(|connection| connection.ended().is_none());
-            if let Ok(qp) = pd.create_qp(Transport::Rc, QpSizes::new(0, 0), &cq, &cq) {
-                open.extend(request.accept(&qp, &Options::new()).await);
+    // Each client has a task, so that one that falls silent in the handshake holds up no other.
+    let listener = Arc::new(listener);
+    let seats = [(); CLIENTS].map(|()| {
+        let (listener, pd, cq) = (listener.clone(), pd.clone(), cq.clone());
+        hca.framework().spawn(async move {
+            while let Ok(request) = listener.next().await {
+                if let Ok(qp) = pd.create_qp(Transport::Rc, QpSizes::new(0, 0), &cq, &cq)
+                    && let Ok(connection) = request.accept(&qp, &Options::new()).await
+                {
+                    connection.closed().await;
+                }
             }
-        }
+        })
     });
-    Ok((server, accepting))
+    Ok((server, seats))
 }
 
 struct Disk {
@@ -145,4 +154,23 @@ fn a_block_store_keeps_its_blocks_through_loss() -> Result<(), Box<dyn std::erro
         assert!(testbed.fabric().counters().dropped > 0);
     }
     Ok(())
+}
+
+#[test]
+fn a_client_that_falls_silent_in_the_handshake_holds_up_no_other() -> Result<(), Error> {
+    let testbed = Testbed::new([Chip::Hermon, Chip::Tavor, Chip::Hermon]).unwrap();
+    let [client, server, silent] = [0, 1, 2].map(|node| testbed.node(node));
+    let _store = serve(server.cm())?;
+    let path = testbed.block_on(silent.cm().path_to(server.gid(1)))?;
+    let deaf = silent.lid(1);
+    let is_heard = move |packet: &[u8]| Lrh::peek(packet).unwrap().destination != deaf;
+    testbed.fabric().set_filter(is_heard);
+
+    let (end, options) = (silent.endpoint(Transport::Rc)?, Options::new());
+    let mut stuck = pin!(silent.cm().connect_along(&end.qp, &path, DATA, &options));
+    let (clock, moment) = (client.framework(), Duration::from_millis(100));
+    assert!(testbed.block_on(clock.timeout(moment, &mut stuck)).is_err());
+    assert_eq!(server.cm().connection_count(), 1);
+    let opening = Disk::open(client.cm(), server.gid(1));
+    testbed.block_on(clock.timeout(moment, opening))?.map(drop)
 }

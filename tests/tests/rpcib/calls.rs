@@ -188,6 +188,34 @@ fn a_handler_sees_the_credentials_and_the_address() {
 }
 
 #[test]
+fn a_connection_stays_in_its_resolvers_partition() {
+    struct Partitioned(ibmf::StaticResolver, u16);
+
+    impl ibmf::Resolver for Partitioned {
+        fn resolve(&self, address: std::net::IpAddr) -> ibmf::Resolution<'_> {
+            self.0.resolve(address)
+        }
+
+        fn partition(&self) -> Option<ibtl_core::PKey> {
+            Some(ibtl_core::PKey::new(self.1))
+        }
+    }
+
+    let (rig, server) = (Rig::new(ACROSS[0]), [10, 0, 0, 2].into());
+    let no_path = Error::Connect(ibmf::Error::NoRecords.into());
+    // The testbed has only the default partition, and its connection must not be shared.
+    for (pkey, expected) in [(0x7fff, Ok(())), (0x8001, Err(no_path))] {
+        let table = FromIterator::from_iter([(server, rig.node(1).gid(1))]);
+        let source = ([10, 0, 0, 1], 700).into();
+        let peer = rig.run(Peer::resolve(&Partitioned(table, pkey), source, server));
+        assert_eq!(
+            rig.run(echo(&rig.near.client(peer.unwrap()), b"x")),
+            expected
+        );
+    }
+}
+
+#[test]
 fn calls_with_chunks_survive_loss() {
     for chips in ACROSS {
         let rig = Rig::new(chips);

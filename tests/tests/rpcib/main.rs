@@ -9,6 +9,7 @@ mod load;
 mod parts;
 mod peers;
 mod raw;
+mod recovery;
 mod rig;
 mod sendable;
 mod strange_clients;

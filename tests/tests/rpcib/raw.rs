@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ibcm::{Connection, IpHeader, Listener, Options, ServiceId};
 use ibtl_core::*;
+pub use ibtl_tests::contents;
 
 use crate::rig::{Rig, poke};
 
@@ -193,10 +194,4 @@ impl<'a> Raw<'a> {
         region.write(0, bytes).unwrap();
         region
     }
-}
-
-pub fn contents(region: &RemoteRegion) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
 }

@@ -34,7 +34,7 @@ fn credits_begin_at_one_and_replies_may_come_in_any_order() {
         ));
         let server = Raw::server(&rig, calls.as_mut());
         let mut sent = 0;
-        for (in_flight, grant) in [(1, 0), (1, 4), (4, 1000), (32, 1), (1, 1)] {
+        for (in_flight, grant) in [(1, 0), (1, 4), (4, 1000), (32, 0), (1, 1)] {
             simmer(&rig, calls.as_mut());
             let round = Vec::from_iter(std::iter::from_fn(|| server.receive()));
             assert_eq!(round.len(), in_flight);

@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_lite::future::or;
 use ibcm::{Options, RejectReason, ServiceId};
 use ibmf::mad::communication::{ConnectPath, ConnectReject, ConnectRequest};
 use ibmf::mad::{Attribute, AttributeId, Mad, Method, RmppType};
-use ibtl_core::{Access, Mtu, PKey, Qpn, RnrRetry, RnrTimer, Transport};
+use ibtl_core::{Access, Mtu, PKey, Qpn, RemoteAddress, RnrRetry, RnrTimer, Transport};
 use ibtl_sim::{Chip, Testbed};
 use ibtl_tests::Heap;
 use ibtl_wire::packet::Lrh;
+use rpcib::xdr::BulkHere;
 use rpcib::{Limits, PORT};
 
 use super::{CLASS, inject_mad, mirror, reflect};
@@ -217,7 +219,9 @@ fn calls_beyond_the_credits_whose_replies_nobody_takes_stay_inside_the_servers_m
     const MEMORY: usize = 256 * KIB;
     let small = limits(|it| (it.max_message, it.server_memory) = (64 * KIB, MEMORY));
     for chips in ACROSS {
-        let rig = Rig::with(chips, &Limits::default(), &small);
+        let testbed = Testbed::new([Chip::Hermon, chips[1], chips[0]]).unwrap();
+        let mut rig = Rig::on(testbed, &Limits::default(), &small);
+        rig.near = rpcib::Transport::new(rig.node(2).cm(), &Limits::default()).unwrap();
         let good = rig.client();
         rig.run(rig.reverse(&good, 100, 0)).unwrap();
         let hogs = [0; 3].map(|_| {
@@ -252,8 +256,62 @@ fn calls_beyond_the_credits_whose_replies_nobody_takes_stay_inside_the_servers_m
             "{}: 120 calls for {LEN} bytes each take {}",
             chips[1], heap.peak
         );
-        assert!((3 * LEN as usize..=MEMORY + 128 * KIB).contains(&heap.peak));
+        assert!((2 * LEN as usize..=MEMORY / 2 + 128 * KIB).contains(&heap.peak));
         assert!(rig.testbed.now() - start < Duration::from_secs(1));
         assert_eq!(rig.served(), 4);
+    }
+}
+
+#[test]
+fn one_port_that_asks_for_all_the_memory_holds_up_no_other() {
+    const LEN: usize = 1 << 20;
+    for [far, other] in ACROSS {
+        let testbed = Testbed::new([Chip::Hermon, far, other]).unwrap();
+        let rig = Rig::on(testbed, &Limits::default(), &Limits::default());
+        // The key is never used, because NULL has no results.
+        let chunk = [&[1][..], &segment(RemoteAddress::default(), LEN)].concat();
+        let lists = [&[0, 1][..], &chunk, &[0, 1], &chunk].concat();
+        let _hogs = [0; 32].map(|_| {
+            let hog = taking_no_replies(&rig);
+            hog.send(&[&[2, 1, 1, MSG], &lists, &call_header(2, NULL)]);
+            hog
+        });
+        assert_eq!(rig.served(), 32);
+
+        let rpc = rpcib::Transport::new(rig.node(2).cm(), &Limits::default()).unwrap();
+        let (good, start) = (rpc.client(rig.peer()), rig.testbed.now());
+        let mut sink = rpc.bulk(LEN).unwrap();
+        let call = good.prepare(READ).receiving(&mut sink);
+        let _: (BulkHere, u32) = rig.run(call.call(&(LEN as u32))).unwrap();
+        assert!(sink[..] == pattern(LEN));
+        assert!(rig.testbed.now() - start < Duration::from_secs(1));
+    }
+}
+
+#[test]
+fn a_client_connects_and_calls_while_a_flood_goes_on() {
+    for chips in ACROSS {
+        let rig = with_noisy_node(chips);
+        flood(&rig, requests(&rig, PORT, 2..66));
+        let (good, mut sent) = (rig.client(), 0);
+        let flooding = async {
+            // Some come between any two steps of the good client.
+            for mad in requests(&rig, PORT, 100..u32::MAX) {
+                inject_mad(rig.node(NOISY), rig.node(SERVER), &mad);
+                sent += 1;
+                if sent % 8 == 0 {
+                    let pause = Duration::from_micros(1);
+                    rig.node(NOISY).framework().sleep(pause).await;
+                }
+            }
+            unreachable!()
+        };
+        let start = rig.testbed.now();
+        rig.run(or(rig.reverse(&good, 5000, 0), flooding)).unwrap();
+        assert!(
+            sent > 32 && rig.testbed.now() - start < Duration::from_secs(1),
+            "{sent}"
+        );
+        assert_eq!(rig.served(), 32);
     }
 }

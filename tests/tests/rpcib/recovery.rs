@@ -1,0 +1,88 @@
+//! A card that fails a part of the transport, and a peer that is reset.
+
+use std::pin::pin;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use ibtl_core::Qpn;
+use ibtl_sim::CardFault;
+use ibtl_wire::packet::Packet;
+use rpcib::*;
+
+use crate::raw::{RAW_PORT, Raw};
+use crate::rig::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+const BAD_PARAMETER: u8 = 3;
+
+/// Makes a call, and gives the number of its queue pair on `node`.
+fn queue_pair_of(rig: &Rig, client: &Client, node: usize) -> Qpn {
+    let (lid, (seen, numbers)) = (rig.node(node).lid(1), mpsc::channel());
+    rig.testbed.fabric().set_filter(move |bytes| {
+        let headers = *Packet::parse(bytes).unwrap().headers();
+        headers.lrh.destination != lid || seen.send(headers.bth.destination).is_ok()
+    });
+    rig.run(echo(client, b"x")).unwrap();
+    rig.testbed.fabric().clear_filter();
+    numbers.try_iter().find(|&qpn| qpn > Qpn::GSI).unwrap()
+}
+
+#[test]
+fn a_failed_completion_queue_is_replaced_in_the_same_domain() {
+    for (chips, node) in ACROSS.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        let rig = Rig::new(chips);
+        let (client, pd) = (rig.client(), rig.near.pd(rig.node(0).hca()).unwrap());
+        for _ in 0..2 {
+            let qpn = queue_pair_of(&rig, &client, node);
+            rig.node(node)
+                .inject(CardFault::FailedCompletionQueue { qpn });
+            let lost = rig.run(echo(&client, b"x")).unwrap_err();
+            assert!(lost.is_connection_lost(), "{lost:?}");
+            rig.run(rig.reverse(&client, 5000, 1)).unwrap();
+        }
+        let now = rig.near.pd(rig.node(0).hca()).unwrap();
+        assert!(now.contains(&pd.buffer(1).unwrap()));
+    }
+}
+
+#[test]
+fn a_connection_whose_reset_the_card_refuses_harms_no_later_one() {
+    for (chips, refusals) in ACROSS.into_iter().flat_map(|it| [(it, 1), (it, 3)]) {
+        // With one credit, a leak of anything stops the next call.
+        let one = limits(|it| it.client = PoolSize::new(1, 1));
+        let rig = Rig::with(chips, &one, &Limits::default());
+        let silent = rig.near.client(rig.peer().port(RAW_PORT));
+        let _server = {
+            let call = pin!(silent.prepare(NULL).timeout(SECOND).call::<()>(&()));
+            Raw::server(&rig, call)
+        };
+        let failed = || rig.node(0).hca().counters().failed_commands;
+        let (after, status) = (0, BAD_PARAMETER);
+        (0..refusals).for_each(|_| {
+            rig.node(0)
+                .inject(CardFault::FailedCommand { after, status })
+        });
+        rig.testbed.run_for(2 * SECOND);
+        assert_eq!(failed(), refusals);
+        rig.run(rig.reverse(&rig.client(), 5000, 1)).unwrap();
+    }
+}
+
+#[test]
+fn the_first_call_after_either_sides_reset_succeeds_though_many_numbers_are_stale() {
+    for (chips, node) in ACROSS.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        let mut rig = Rig::new(chips);
+        for port in 1..=6 {
+            rig.run(echo(&rig.client_from(port), b"x")).unwrap();
+        }
+        // It fails with no word to its peer.
+        rig.node(node).inject(CardFault::Catastrophe);
+        rig.testbed.run_for(3 * SECOND);
+        rig.testbed.reattach(node).unwrap();
+        [&rig.near, &rig.far][node]
+            .add(rig.node(node).cm())
+            .unwrap();
+        rig.run(echo(&rig.client_from(7), b"x")).unwrap();
+        assert_eq!((rig.near.connection_count(), rig.served()), (1, 1));
+    }
+}
