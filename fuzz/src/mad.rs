@@ -83,7 +83,12 @@ pub fn mad(input: &[u8]) {
     assert_eq!([class.get(), mad.method().get()], [bytes[1], bytes[3]]);
     assert_eq!(transaction.to_be_bytes(), bytes[8..16]);
     assert_eq!(id.get().to_be_bytes(), bytes[16..18]);
-    assert!(bytes[24..].ends_with(mad.data()));
+    let end = if mad.class().is_subnet() {
+        128
+    } else {
+        Mad::SIZE
+    };
+    assert!(bytes[24..end].ends_with(mad.data()));
     attributes(&mad);
 
     let response = mad.response(Status::BUSY);

@@ -189,9 +189,11 @@ impl<H: Host> Icm<H> {
             let unused = self.usage.lock(self.host()).is_unused(chunk);
             if let Some(memory @ Some(_)) = lent.chunks.get_mut(chunk)
                 && unused
-                && self.firmware.run(self.unmapping(chunk)).is_ok()
             {
-                *memory = None;
+                match self.firmware.run(self.unmapping(chunk)) {
+                    Ok(_) => *memory = None,
+                    Err(error) => log::debug!("unused context memory stays mapped: {error}"),
+                }
             }
         }
     }

@@ -164,7 +164,8 @@ impl Channel {
             routed => {
                 let bytes = next.datagram.datagram();
                 let posted = routed.and_then(|()| queue.send(&self.site, &next.to, bytes, next.id));
-                if posted.is_err() {
+                if let Err(error) = posted {
+                    log::debug!("a datagram to LID {} was not sent: {error}", next.to.lid());
                     self.on_sent(next.id, posted);
                 }
             }

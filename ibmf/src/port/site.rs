@@ -150,7 +150,7 @@ impl Site {
     pub(super) fn refresh(&self) {
         let reading = self.with_status(Status::begin_reading);
         // An adapter that cannot say has failed, and will tell us so.
-        let Ok(new) = self.hca().query_port(self.number) else {
+        let Ok(new) = self.hca().insist(|| self.hca().query_port(self.number)) else {
             return;
         };
         // The opener reads beside deferred work, and must not undo what that has since learnt.

@@ -186,11 +186,26 @@ impl Hca {
         }
     }
 
+    /// Repeats a reading that the firmware refuses, for upkeep that no later event would make up for.
+    #[doc(hidden)]
+    pub fn insist<T>(&self, read: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+        const TRIES: usize = 3;
+        for _ in 1..TRIES {
+            match read() {
+                Err(error @ Error::Firmware { .. }) => {
+                    log::warn!("adapter {}: {error}", self.guid())
+                }
+                outcome => return outcome,
+            }
+        }
+        read()
+    }
+
     /// Reads a port again, and says whether it is active.
     fn refresh_port(&self, number: u8) -> Result<bool, Error> {
         let port = self.port(number)?;
         let _refreshing = port.refreshing.lock(self.scheduler());
-        let new = self.control(|adapter| Snapshot::read(adapter, number))?;
+        let new = self.insist(|| self.control(|adapter| Snapshot::read(adapter, number)))?;
         let old = core::mem::replace(&mut *port.cache.lock(self.scheduler()), new.clone());
         new.changes_since(&old)
             .for_each(|event| self.note_port_event(number, event));

@@ -189,8 +189,9 @@ impl<H: Host> Device<H> {
     pub fn tidy(&self) {
         let retired = core::mem::take(&mut *self.retired.lock(self.host()));
         for entry in retired {
-            if let Err((entry, _)) = self.remove_key(entry) {
+            if let Err((entry, error)) = self.remove_key(entry) {
                 self.retired.lock(self.host()).push(entry);
+                log::debug!("a key stays with the card for now: {error}");
             }
         }
         self.chip.trim();

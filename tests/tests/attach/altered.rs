@@ -25,7 +25,8 @@ struct Seen {
     pages: HashMap<u64, usize>,
     register: [u8; hcr::SIZE],
     inputs: Vec<(Opcode, Mailbox)>,
-    opcode_modifiers: Vec<(Opcode, u32)>,
+    /// The opcode modifier and the input modifier of each command.
+    modifiers: Vec<(Opcode, u32, u32)>,
     /// The output mailbox of the latest command.
     output: Option<(Opcode, usize)>,
     config_writes: Vec<(u16, u32)>,
@@ -74,8 +75,16 @@ impl Altered {
 
     /// The opcode modifier of the latest such command.
     pub fn opcode_modifier_of(&self, opcode: Opcode) -> u32 {
-        let seen = &self.seen.lock().unwrap().opcode_modifiers;
-        seen.iter().rfind(|seen| seen.0 == opcode).unwrap().1
+        self.modifiers_of(opcode).1
+    }
+
+    pub fn input_modifier_of(&self, opcode: Opcode) -> u32 {
+        self.modifiers_of(opcode).2
+    }
+
+    fn modifiers_of(&self, opcode: Opcode) -> (Opcode, u32, u32) {
+        let seen = &self.seen.lock().unwrap().modifiers;
+        *seen.iter().rfind(|seen| seen.0 == opcode).unwrap()
     }
 
     pub fn take_config_writes(&self) -> Vec<(u16, u32)> {
@@ -94,7 +103,9 @@ impl Seen {
             return;
         }
         let opcode = Opcode::from_code(hcr::OPCODE.get(&self.register) as u16).unwrap();
-        (self.opcode_modifiers).push((opcode, hcr::OPCODE_MODIFIER.get(&self.register)));
+        let [variant, modifier] =
+            [hcr::OPCODE_MODIFIER, hcr::INPUT_MODIFIER].map(|it| it.get(&self.register));
+        self.modifiers.push((opcode, variant, modifier));
         let [input, output] =
             [hcr::INPUT, hcr::OUTPUT].map(|field| self.pages.get(&field.get(&self.register)));
         if let Some(&input) = input {

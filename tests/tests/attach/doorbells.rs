@@ -137,5 +137,7 @@ fn a_detach_waits_for_a_doorbell_that_is_on_its_way() {
         let detach = || hca.detach().unwrap();
         assert!(!is_overtaken(&verb, detach), "{name}");
         assert_eq!(verb(), Err(Error::AdapterGone), "{name}");
+        drop((buffers, qp, srq, cq, pd));
+        hca.framework().run_deferred();
     }
 }

@@ -113,6 +113,7 @@ fn fields_that_linux_and_illumos_both_set_are_set() {
             // Descriptor events; MTU 2048, and messages of up to 2^11 bytes.
             assert_eq!((context[2] & 1, context[8]), (1, 4 << 5 | 11));
         }
+        drop((pd, cq));
         hca.detach().unwrap();
     });
 }
@@ -127,6 +128,7 @@ fn a_queue_is_taken_back_with_its_context_as_every_driver_of_a_tavor_does() {
         hca.create_cq(1).unwrap().destroy().unwrap();
         let modifiers = [Opcode::Hw2SwSrq, Opcode::Hw2SwCq].map(|op| host.opcode_modifier_of(op));
         assert_eq!(modifiers, [0, 0]);
+        drop(pd);
         hca.detach().unwrap();
     });
 }
@@ -165,6 +167,33 @@ fn a_card_that_does_not_answer_is_not_given_back_the_ones_that_it_reads_as() {
         adapter.shut_down().unwrap_err();
         assert_eq!(host.take_config_writes(), []);
     });
+}
+
+#[test]
+fn an_adapter_that_would_not_stop_is_dropped_without_a_wait() {
+    on_each_card(|rig| {
+        let host = Altered::new(rig, |_| {});
+        let hca = open(rig, &host).unwrap();
+        rig.inject(CardFault::Vanish);
+        hca.detach().unwrap_err();
+        // It answers again, so another reset would take its second.
+        rig.host.fabric().lock().card(rig.host.card()).reset();
+        assert_eq!(rig.timed(|| drop(hca)).1, std::time::Duration::ZERO);
+    });
+}
+
+#[test]
+fn newer_firmwares_own_count_of_reserved_event_queues_is_heeded() {
+    const RESERVED: u32 = 100;
+    let rig = Rig::new(Chip::Hermon, Signalling::Polled, 0);
+    let host = Altered::answering(&rig, |opcode, output| {
+        if opcode == Opcode::QueryDevCap {
+            output[0x18] = RESERVED as u8;
+        }
+    });
+    let adapter = attach(Chip::Hermon, host.clone(), &small()).unwrap();
+    assert_eq!(host.input_modifier_of(Opcode::Sw2HwEq), RESERVED);
+    rig.shut_down(&*adapter);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use ibtl_core::Status;
-use ibtl_sim::{Chip, Faults, Signalling};
+use ibtl_sim::{Chip, Counters, Faults, Signalling};
 use ibtl_wire::packet::{Packet, seal};
 
 use crate::dice::Dice;
@@ -69,6 +69,10 @@ fn case(seed: u64, totals: &Totals) {
         });
         for (kind, trouble) in testbed.block_on(traffic::troubles_of(&traffic)) {
             assert!(is_the_fabrics_doing(&trouble), "{kind:?}: {trouble:?}");
+            assert!(
+                has_done_harm(&testbed.fabric().counters(), kind),
+                "{kind:?}: {trouble:?}"
+            );
         }
     }
 
@@ -106,6 +110,14 @@ fn storm(dice: &Dice) -> Faults {
         .delay(chance(0.05), dice.time(&[100, 200_000]))
         .flap(chance(0.01), outage())
         .partition(chance(0.01), outage())
+}
+
+/// Whether anything has happened that could excuse an error. A duplicate excuses none, but for UC,
+/// which takes it for a gap.
+fn has_done_harm(faults: &Counters, kind: Kind) -> bool {
+    let lost = faults.dropped + faults.corrupted + faults.flaps + faults.partitions;
+    lost + faults.reordered + faults.delayed > 0
+        || kind == Kind::Unreliable && faults.duplicated > 0
 }
 
 /// Whether silence explains it. No fault of the fabric may pass for a peer's or a caller's mistake.

@@ -4,11 +4,10 @@
 //! digits for n.
 
 use ibtl_ci::{Error, Resource};
-use ibtl_core::{QpAttributes, QpSizes, Transport};
 use ibtl_sim::{CardFault, Cause, Chip, Signalling, Testbed};
-use ibtl_tests::Heap;
 
 use crate::dice::Dice;
+use crate::journal::journal_of;
 use crate::obituaries::Obituaries;
 use crate::runner::{Campaign, Totals};
 use crate::traffic::{self, AFTERMATH, Side, Traffic};
@@ -64,8 +63,12 @@ fn case(seed: u64, totals: &Totals) {
             .inject(CardFault::FailedCommand { after, status });
         totals.add("faults: commands", 1);
     }
-    let outcome = life.live(totals);
-    totals.add(outcome.unwrap_or("overcome by a retry or a reset"), 1);
+    let (reporter, journal) = journal_of(|| life.live(totals));
+    let is_the_fault =
+        |line: &String| line.contains("internal error") || line.contains("DMA memory");
+    let is_logged = journal.iter().any(is_the_fault);
+    assert!(reporter.is_some() || is_logged, "the fault was swallowed");
+    totals.add(reporter.unwrap_or("overcome, and logged"), 1);
 
     // A fault that had not struck yet would strike here.
     let Life {
@@ -134,20 +137,22 @@ impl Life {
     fn work(&self, totals: &Totals, has_failed: impl Fn() -> bool) -> Option<&'static str> {
         // A port whose set-up met the fault becomes Active at the manager's next try.
         self.testbed.run_for(AFTERMATH);
-        let Ok(side) = Side::new(self.victim()) else {
-            return Some("reported by the traffic");
+        let side = match Side::new(self.victim()) {
+            Ok(side) => {
+                let traffic = Traffic::of_every_kind([&self.peer, &side], 2, &self.dice, totals);
+                let troubles = self.testbed.block_on(traffic::troubles_of(&traffic));
+                if troubles.is_empty() {
+                    return None;
+                }
+                drop(traffic);
+                Some(side)
+            }
+            Err(_) => None,
         };
-        let traffic = Traffic::of_every_kind([&self.peer, &side], 2, &self.dice, totals);
-        if self
-            .testbed
-            .block_on(traffic::troubles_of(&traffic))
-            .is_empty()
-        {
-            return None;
-        }
         // One refusal must leave nothing broken behind.
         self.testbed.run_for(AFTERMATH);
         if !has_failed() {
+            let side = side.unwrap_or_else(|| Side::new(self.victim()).unwrap());
             traffic::assert_works(&self.testbed, [&self.peer, &side], &self.dice);
         }
         Some("reported by the traffic")
@@ -166,42 +171,4 @@ fn assert_is_the_fault(error: &Error) {
             }
     );
     assert!(is_it, "{error}");
-}
-
-#[test]
-fn a_dropped_queue_waits_for_heap_and_neither_fails_its_adapter_nor_leaks() {
-    const DEPTH: usize = 4000;
-    for (&chip, is_detached) in Chip::ALL
-        .iter()
-        .flat_map(|chip| [(chip, false), (chip, true)])
-    {
-        let testbed = Testbed::builder().unmanaged().build([chip]).unwrap();
-        let (node, hca) = (testbed.node(0), testbed.node(0).hca());
-        let (pd, cq) = (hca.create_pd().unwrap(), hca.create_cq(8).unwrap());
-        let srq = pd.create_srq(DEPTH, 1).unwrap();
-        let sizes = QpSizes::new(DEPTH, DEPTH);
-        let qps = [
-            pd.create_qp(Transport::Rc, sizes, &cq, &cq).unwrap(),
-            pd.create_qp_with_srq(Transport::Rc, sizes, &cq, &cq, &srq)
-                .unwrap(),
-        ];
-        for qp in &qps {
-            qp.initialize(&QpAttributes::new()).unwrap();
-        }
-        let unused = pd.create_srq(DEPTH, 1).unwrap();
-        let behind = pd.buffer(1).unwrap();
-        if is_detached {
-            node.detach().unwrap();
-        }
-        let pages = node.host().live_pages();
-        // Taking the requests of such a queue back needs a list of more than that.
-        Heap::limit(16 * DEPTH, || {
-            drop((qps, srq, unused, behind));
-            testbed.run_until_idle();
-        });
-        assert_eq!(hca.query_port(1).is_ok(), !is_detached);
-        assert!((pages / 2..pages).contains(&node.host().live_pages()));
-        drop((pd, cq));
-        testbed.finish().unwrap();
-    }
 }

@@ -4,12 +4,14 @@
 
 // What the campaigns share.
 mod dice;
+mod journal;
 mod obituaries;
 mod runner;
 mod traffic;
 
 mod device;
 mod fabric;
+mod heap;
 mod host;
 mod threads;
 

@@ -64,6 +64,49 @@ fn a_queue_pair_in_error_or_sqe_is_started_again_with_all_its_buffers() {
 }
 
 #[test]
+fn a_request_that_the_askers_own_queue_pair_flushes_is_sent_again() {
+    with_few_buffers(|rig| {
+        let [client, _server] = rig.echo_pair();
+        rig.testbed.node(0).inject(CardFault::FailedQueuePair {
+            port: 1,
+            qpn: Qpn::GSI,
+            sends_only: true,
+        });
+        let request = client.request_with(&rig.to_far(), mad(Method::GET, 0), patient());
+        rig.testbed.block_on(request).unwrap();
+        let counters = client.counters();
+        assert_eq!((counters.send_errors, counters.retries), (1, 1));
+    });
+}
+
+#[test]
+fn a_port_sees_its_link_return_whichever_command_is_refused() {
+    with_few_buffers(|rig| {
+        let node = rig.testbed.node(1);
+        let failed = || node.hca().counters().failed_commands;
+        for after in 0.. {
+            node.set_link(1, false);
+            rig.testbed.run_until_idle();
+            let (before, status) = (failed(), BAD_PARAMETER);
+            node.inject(CardFault::FailedCommand { after, status });
+            node.set_link(1, true);
+            rig.testbed.run_for(Duration::from_secs(10));
+            assert_eq!(
+                rig.far.info().state,
+                ibtl_wire::PortState::Active,
+                "{after}"
+            );
+            if failed() == before {
+                assert!(after > 2);
+                // The refusal that has not struck must not meet the teardown.
+                while node.hca().query_port(1).is_ok() {}
+                break;
+            }
+        }
+    });
+}
+
+#[test]
 fn a_port_outlives_a_failure_of_any_command_of_the_repair() {
     with_few_buffers(|rig| {
         let [client, _server] = rig.echo_pair();

@@ -50,13 +50,21 @@ fn objects(rig: &Rig, stage: usize) -> Vec<Box<dyn Any>> {
 
 #[apply(on_all_pairings)]
 fn handles_drop_in_any_order_at_any_stage_and_never_wait(rig: &Rig) {
+    // So small that a leaked number would soon exhaust its table.
+    let small = ibtl_sim::Profile::default()
+        .pds(4)
+        .qps(4)
+        .cqs(4)
+        .srqs(2)
+        .keys(16);
+    let rig = &Rig::built(Testbed::builder().profile(small), rig.chips());
     let pages = || {
         rig.run_until_idle();
         rig.node(0).host().live_pages()
     };
     drop(objects(rig, 6));
     let before = pages();
-    for (stage, order) in (0..=6).flat_map(|stage| (0..6).map(move |order| (stage, order))) {
+    for (stage, order) in (0..=6).flat_map(|stage| (0..24).map(move |order| (stage, order))) {
         let mut objects = objects(rig, stage);
         // The digits of this number, in a falling base, pick the order.
         let mut digits: usize = order * 1009 + stage;

@@ -227,14 +227,22 @@ fn resizing_keeps_the_waiting_completions_in_order(rig: &Rig) {
     for entries in [15, 1000, 12, 40, 15, 15] {
         deliver(10);
         let before = b.cq.capacity();
-        assert!(b.cq.resize(3).is_err());
+        for too_few in [3, 9] {
+            let refusal = b.cq.resize(too_few).unwrap_err().to_string();
+            assert!(refusal.contains("waiting completions"), "{refusal}");
+        }
         assert_eq!(b.cq.capacity(), before);
         b.cq.resize(entries).unwrap();
         assert!((entries..2 * entries + 2).contains(&b.cq.capacity()));
         deliver(2);
         polled.extend(b.drain().iter().map(Completion::id));
     }
-    assert_eq!(polled, Vec::from_iter(0..72));
+    // The backlog fills the new ring to its last entry.
+    b.cq.resize(100).unwrap();
+    deliver(15);
+    b.cq.resize(15).unwrap();
+    polled.extend(b.drain().iter().map(Completion::id));
+    assert_eq!(polled, Vec::from_iter(0..87));
 }
 
 #[apply(on_all_pairings)]
@@ -351,4 +359,31 @@ fn a_worker_wakes_for_a_timer_that_another_threads_run_has_seen() {
     assert_eq!([the_workers, framework.run_deferred()], [None, Some(due)]);
     framework.wait_for_work(the_workers);
     assert_eq!(*deadlines.0.lock().unwrap(), [due]);
+}
+
+#[apply(on_all_pairings)]
+fn the_next_holder_of_a_queues_number_gets_none_of_its_events(rig: &Rig) {
+    let spy = Spy::new(rig);
+    let (hca, pd) = (&spy.hca, spy.hca.create_pd().unwrap());
+    let flush_into = |cq: &Cq| {
+        let qp = (pd.create_qp(Transport::Ud, QpSizes::new(1, 1), cq, cq)).unwrap();
+        qp.initialize(&towards_nobody(Transport::Ud)).unwrap();
+        qp.post_receive(pd.buffer(64).unwrap()).unwrap();
+        cq.arm(Notify::Any).unwrap();
+        qp.flush().unwrap();
+        rig.run_until_idle();
+    };
+    // With every number taken, a freed one is used again at once.
+    let mut all = Vec::from_iter(std::iter::from_fn(|| hca.create_cq(1).ok()));
+    let old = all.pop().unwrap();
+    spy.delay_events(true);
+    flush_into(&old);
+    old.destroy().unwrap();
+    let new = hca.create_cq(1).unwrap();
+    let calls = calls_of(&new);
+    spy.delay_events(false);
+    hca.framework().run_deferred();
+    assert_eq!(calls.take(), []);
+    flush_into(&new);
+    assert_eq!(calls.take(), [()]);
 }

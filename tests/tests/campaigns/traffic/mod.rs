@@ -65,7 +65,7 @@ impl Trouble {
     fn ends_a_dead_connection(&self) -> bool {
         use ibcm::Error::{BadReply, Rejected};
         match self {
-            Self::Connection(error) | Self::Call(rpcib::Error::Connect(error)) => matches!(
+            Self::Connection(error) => matches!(
                 *error,
                 BadReply(reason) | Rejected { reason, .. } if reason == ibcm::RejectReason::STALE_CONNECTION
             ),

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 pub use ibtl_core::*;
 use ibtl_sim::{Chip, Testbed, TestbedBuilder};
+pub use ibtl_tests::{contents, pattern};
 pub use macro_rules_attribute::apply;
 
 pub use end::{End, Events, all, outcomes};
@@ -111,22 +112,4 @@ pub fn towards_nobody(transport: Transport) -> QpAttributes {
         Transport::Rc | Transport::Uc => QpAttributes::new().path(nobody).remote_qpn(Qpn::new(77)),
         _ => QpAttributes::new().qkey(QKEY),
     }
-}
-
-/// Bytes that differ from place to place, and from one length to the next.
-pub fn pattern(len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    let mut state = len as u32;
-    for byte in &mut bytes {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        *byte = (state >> 24) as u8;
-    }
-    bytes
-}
-
-/// All that a region holds.
-pub fn contents(region: &RemoteRegion) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
 }

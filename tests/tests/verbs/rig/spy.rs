@@ -32,6 +32,7 @@ struct Tap {
     hook: Arc<Mutex<Option<Hook>>>,
     withholds_events: Arc<AtomicBool>,
     has_lost_events: Arc<AtomicBool>,
+    delays_events: Arc<AtomicBool>,
 }
 
 impl Tap {
@@ -76,6 +77,11 @@ impl Spy {
     /// From now on the core gets no events, as if another thread had taken each and been held up.
     pub fn withhold_events(&self) {
         self.tap.withholds_events.store(true, Ordering::Relaxed);
+    }
+
+    /// While this is on, events stay with the driver, as if behind a flood.
+    pub fn delay_events(&self, is_on: bool) {
+        self.tap.delays_events.store(is_on, Ordering::Relaxed);
     }
 
     pub fn report_lost_events(&self) {
@@ -156,6 +162,9 @@ unsafe impl Adapter for Watched<Box<dyn Adapter>> {
     }
 
     fn next_event(&self) -> Option<Event> {
+        if self.tap.delays_events.load(Ordering::Relaxed) {
+            return None;
+        }
         let withheld = self.tap.withholds_events.load(Ordering::Relaxed);
         let lost = || {
             self.tap
