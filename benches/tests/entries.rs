@@ -104,6 +104,24 @@ fn a_receive_is_not_returned_for_an_entry_that_names_a_later_one() {
     }
 }
 
+#[test]
+fn a_receives_counter_need_not_run_on_past_the_ring() {
+    for (chip, batch) in CHIPS.into_iter().flat_map(|it| [(it, 1), (it, 8)]) {
+        let mut bed = bed(chip, 1);
+        for count in 0..3 * DEPTH {
+            post(
+                &bed,
+                0,
+                Direction::Receive,
+                count as u64,
+                SendFlags::empty(),
+            );
+            report(&mut bed, 0, Direction::Receive, count % DEPTH, Ok(1));
+            assert_eq!(ids(&drain(&bed, batch)), [count as u64], "{chip}");
+        }
+    }
+}
+
 /// A sound entry with some of its bits flipped.
 fn damaged() -> impl Strategy<Value = (usize, bool, usize, Result<u32, u32>, Vec<usize>)> {
     let outcome = prop::result::maybe_ok(any::<u32>(), 0..0x30u32);

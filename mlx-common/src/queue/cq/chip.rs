@@ -69,7 +69,7 @@ pub trait CqChip: SrqChip {
         Self::distance(entry, tail, queue) == 0
     }
 
-    /// The same, for a queue pair's own receive queue.
+    /// A looser test for a queue pair's own receive queue, of an entry that the short path has left.
     #[inline(always)]
     fn names_receive(entry: Slot<'_>, tail: u32, queue: Geometry) -> bool {
         Self::names(entry, tail, queue)

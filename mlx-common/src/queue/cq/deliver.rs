@@ -9,7 +9,7 @@ use super::members::{Finder, Member, Members};
 use crate::hw::syndrome;
 use crate::queue::requests::Consumer;
 use crate::queue::slots::Run;
-use crate::queue::{Geometry, Slot, Srq};
+use crate::queue::{Slot, Srq};
 
 type Places = [MaybeUninit<Completion>];
 
@@ -53,18 +53,16 @@ fn single<C: CqChip>(
     };
     let (qpn, tag) = (member.qpn, tag(entry));
     if C::is_received(tag) {
-        named(
+        named::<C, _>(
             &mut member.receives,
-            C::names_receive,
             entry,
             #[inline(always)]
             |id| _ = place.write(C::received(entry, tag, id, qpn)),
         )
     } else {
         C::is_sent(tag)
-            && named(
+            && named::<C, _>(
                 &mut member.sends,
-                C::names,
                 entry,
                 #[inline(always)]
                 |send| _ = place.write(Completion::ended(send.id, qpn, send.ending)),
@@ -74,9 +72,8 @@ fn single<C: CqChip>(
 
 /// Retires the oldest of `requests` and gives it to `take`, if `entry` names it.
 #[inline(always)]
-fn named<T: Copy>(
+fn named<C: CqChip, T: Copy>(
     requests: &mut Option<Consumer<T>>,
-    names: impl Fn(Slot<'_>, u32, Geometry) -> bool,
     entry: Slot<'_>,
     take: impl FnOnce(T),
 ) -> bool {
@@ -86,7 +83,7 @@ fn named<T: Copy>(
     let queue = requests.geometry();
     requests.pop_if(
         #[inline(always)]
-        |tail| names(entry, tail, queue),
+        |tail| C::names(entry, tail, queue),
         take,
     )
 }
@@ -139,9 +136,8 @@ fn series<C: CqChip>(
 ) -> usize {
     let (wanted, qpn) = (member.number(), member.qpn);
     if is_receive {
-        of_queue(
+        of_queue::<C, _>(
             &mut member.receives,
-            C::names_receive,
             entries,
             into,
             #[inline(always)]
@@ -154,9 +150,8 @@ fn series<C: CqChip>(
             },
         )
     } else {
-        of_queue(
+        of_queue::<C, _>(
             &mut member.sends,
-            C::names,
             entries,
             into,
             #[inline(always)]
@@ -172,9 +167,8 @@ fn series<C: CqChip>(
 
 /// Goes on while each entry names the oldest of `requests`, and `complete` takes it.
 #[inline(always)]
-fn of_queue<T: Copy>(
+fn of_queue<C: CqChip, T: Copy>(
     requests: &mut Option<Consumer<T>>,
-    names: impl Fn(Slot<'_>, u32, Geometry) -> bool,
     entries: Run<'_, ENTRY_SIZE>,
     into: &mut Places,
     complete: impl Fn(Slot<'_>, T, &mut MaybeUninit<Completion>) -> bool,
@@ -188,7 +182,7 @@ fn of_queue<T: Copy>(
             let (Some(entry), Some(place)) = (entries.get(done), into.get_mut(done)) else {
                 return false;
             };
-            names(entry, tail, queue) && complete(entry, request, place)
+            C::names(entry, tail, queue) && complete(entry, request, place)
         },
     )
 }
