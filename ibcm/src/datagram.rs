@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use ibmf::Received;
-use ibtl_core::{QKey, Qpn};
+use ibmf::{Address, Port, Received};
+use ibtl_core::{Lid, PKey, QKey, Qpn};
 use ibtl_wire::mad::communication::{ServiceReply, ServiceRequest, ServiceStatus};
 use ibtl_wire::mad::{Mad, PathRecord};
 
@@ -37,8 +37,44 @@ impl DatagramService {
     }
 }
 
-pub(crate) type Offer =
-    Arc<dyn Fn(Option<IpHeader>, &[u8]) -> Option<DatagramService> + Send + Sync>;
+/// A peer's question. The queue pair that answers it must be on its port, and in its partition.
+#[derive(Debug)]
+pub struct DatagramRequest<'a> {
+    port: &'a Port,
+    from: &'a Address,
+    pkey: PKey,
+    ip: Option<IpHeader>,
+    private_data: &'a [u8],
+}
+
+impl DatagramRequest<'_> {
+    /// The port by which it came.
+    pub fn port(&self) -> &Port {
+        self.port
+    }
+
+    /// The partition that it names.
+    pub fn pkey(&self) -> PKey {
+        self.pkey
+    }
+
+    /// The LID from which it came.
+    pub fn peer_lid(&self) -> Lid {
+        self.from.lid()
+    }
+
+    /// The addresses that the peer states, if the service is a port of `rdma_cm`.
+    pub fn ip(&self) -> Option<IpHeader> {
+        self.ip
+    }
+
+    /// The peer's private data, padded with zeros.
+    pub fn private_data(&self) -> &[u8] {
+        self.private_data
+    }
+}
+
+pub(crate) type Offer = Arc<dyn Fn(&DatagramRequest<'_>) -> Option<DatagramService> + Send + Sync>;
 
 /// Keeps a datagram service on offer.
 #[derive(Debug)]
@@ -55,12 +91,12 @@ impl Drop for DatagramListener {
 }
 
 impl Cm {
-    /// Has deferred work call `answer` with the IP header and private data of each request for
-    /// `service`, repeated ones too. `None` refuses the request.
+    /// Has deferred work call `answer` with each request for `service`, repeated ones too.
+    /// `None` refuses the request.
     pub fn offer_datagram_service(
         &self,
         service: ServiceId,
-        answer: impl Fn(Option<IpHeader>, &[u8]) -> Option<DatagramService> + Send + Sync + 'static,
+        answer: impl Fn(&DatagramRequest<'_>) -> Option<DatagramService> + Send + Sync + 'static,
     ) -> Result<DatagramListener, Error> {
         let offer: Offer = Arc::new(answer);
         self.0.with(|tables| {
@@ -114,7 +150,7 @@ impl Cm {
 }
 
 impl Manager {
-    pub fn on_service_request(&self, received: &Received) -> Box<Mad> {
+    pub fn on_service_request(&self, port: &Port, received: &Received) -> Box<Mad> {
         let request: ServiceRequest = received.mad().attribute();
         let service = ServiceId::new(request.service_id());
         let mut reply = ServiceReply::default();
@@ -125,7 +161,13 @@ impl Manager {
         if let Some(offer) = self.with(|tables| tables.offers.get(&service).cloned()) {
             reply.set_status(ServiceStatus::REJECTED);
             if let Some((ip, private_data)) = service.split(&request.private_data())
-                && let Some(found) = offer(ip, private_data)
+                && let Some(found) = offer(&DatagramRequest {
+                    port,
+                    from: &received.from,
+                    pkey: request.pkey(),
+                    ip,
+                    private_data,
+                })
                 && let Ok(private_data) = padded(&[], &found.private_data)
             {
                 reply

@@ -119,7 +119,7 @@ impl Entry {
             let (actions, deadline) =
                 self.with(|state| (state.machine.handle(now, input), state.machine.deadline()));
             match deadline {
-                Some(deadline) => self.timer.set(deadline),
+                Some(deadline) => self.timer.set_deadline(deadline),
                 None => self.timer.cancel(),
             }
             for action in actions {

@@ -31,7 +31,7 @@ impl Manager {
         } else if mad.class_version() != Class::COMMUNICATION.version() {
             read(mad).map(|_: ConnectRequest| rejection(mad, RejectReason::INVALID_CLASS_VERSION))
         } else {
-            self.dispatch(received)
+            self.dispatch(client.port(), received)
         };
         if let Some(answer) = answer {
             route::send(client, &received.from, *answer);
@@ -39,7 +39,7 @@ impl Manager {
     }
 
     /// Acts on a message, and returns the answer that goes straight back to its sender.
-    fn dispatch(self: &Arc<Self>, received: &Received) -> Option<Box<Mad>> {
+    fn dispatch(self: &Arc<Self>, port: &ibmf::Port, received: &Received) -> Option<Box<Mad>> {
         let mad = received.mad();
         let is_about_path = |it: ReceiptAcknowledgement| it.answered() == Answered::OTHER;
         match mad.attribute_id() {
@@ -48,7 +48,7 @@ impl Manager {
                 .err()
                 .map(|reason| rejection(mad, reason)),
             LoadAlternatePath::ID => self.on_alternate_path(received),
-            ServiceRequest::ID => Some(self.on_service_request(received)),
+            ServiceRequest::ID => Some(self.on_service_request(port, received)),
             AlternatePathResponse::ID | ServiceReply::ID => self.on_answer(mad),
             _ if read(mad).is_some_and(is_about_path) => self.on_answer(mad),
             ReceiptAcknowledgement::ID

@@ -58,7 +58,7 @@ mod query;
 pub mod properties;
 
 pub use connection::Connection;
-pub use datagram::{DatagramListener, DatagramService};
+pub use datagram::{DatagramListener, DatagramRequest, DatagramService};
 pub use error::Error;
 pub use ibtl_wire::mad::{AlternateStatus, RejectReason, ServiceStatus};
 pub use listener::{Listener, Request};

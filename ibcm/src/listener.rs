@@ -197,12 +197,14 @@ impl Request {
         self.parts().1
     }
 
-    /// How many reads and atomics the peer would have outstanding, and how many it serves.
-    pub fn read_depths(&self) -> (u8, u8) {
-        (
-            self.pending.request.initiator_depth(),
-            self.pending.request.responder_depth(),
-        )
+    /// How many reads and atomics the peer would have outstanding.
+    pub fn peer_initiator_depth(&self) -> u8 {
+        self.pending.request.initiator_depth()
+    }
+
+    /// How many of ours it serves at once.
+    pub fn peer_responder_depth(&self) -> u8 {
+        self.pending.request.responder_depth()
     }
 
     fn parts(&self) -> (Option<IpHeader>, &[u8]) {

@@ -222,7 +222,7 @@ impl Manager {
             }
         });
         if refused.is_none() {
-            self.pump.set(Duration::ZERO);
+            self.pump.set_deadline(Duration::ZERO);
         }
     }
 

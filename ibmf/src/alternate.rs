@@ -126,7 +126,9 @@ impl Keyholder {
             // The subnet manager may have moved the partition within the table.
             Event::Changed => {
                 if let Err(error) = self.apply(&channel, None) {
-                    log::warn!("queue pair {}: {error}", self.qp.qpn());
+                    // Its index may name another partition by now.
+                    log::warn!("queue pair {} is closed: {error}", self.qp.qpn());
+                    channel.close(error);
                 }
             }
             _ => {}
@@ -144,8 +146,9 @@ impl Keyholder {
             self.qp.pause(false)?;
             let changed =
                 self.change_drained(&QpAttributes::new().pkey_index(index).qkey(keys.qkey));
-            let resumed = self.qp.unpause();
-            changed.and(resumed)?;
+            // It would take sends, and complete none.
+            let resumed = site.hca().insist(|| self.qp.unpause());
+            changed.and(resumed.inspect_err(|&error| channel.close(error.into())))?;
         }
         *held = index;
         channel.set_keys(keys);

@@ -30,7 +30,10 @@ fn main() -> ExitCode {
         Ok(Command::Decode(arguments)) => decode::run(&arguments),
         Ok(Command::Discover(arguments)) => discover::run(&arguments),
         #[cfg(target_os = "linux")]
-        Ok(Command::Serve(arguments)) => serve_command::run(&arguments),
+        Ok(Command::Serve(arguments)) => match arguments.misuse() {
+            Some(error) => return console::misuse(error),
+            None => serve_command::run(&arguments),
+        },
         Err(error) => return console::misuse(error),
     };
     outcome.map_or_else(|error| console::failure(&error), |()| ExitCode::SUCCESS)

@@ -4,14 +4,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ibtl_sim::Chip;
 
 pub fn chip() -> impl TypedValueParser<Value = Chip> {
-    PossibleValuesParser::new(Chip::MODELS.iter().map(|chip| chip.name()))
+    PossibleValuesParser::new(Chip::ALL.iter().map(|chip| chip.name()))
         .try_map(|name| chip_named(&name))
 }
 
 pub fn chip_named(name: &str) -> Result<Chip, String> {
-    let found = Chip::MODELS.iter().find(|chip| chip.name() == name);
+    let found = Chip::ALL.iter().find(|chip| chip.name() == name);
     found.copied().ok_or_else(|| {
-        let names = Vec::from_iter(Chip::MODELS.iter().map(|chip| chip.name()));
+        let names = Vec::from_iter(Chip::ALL.iter().map(|chip| chip.name()));
         format!("expected one of {}", names.join(", "))
     })
 }

@@ -333,7 +333,13 @@ fn bad_options_get_one_line_and_leave_nothing() {
     for (arguments, cause) in cases {
         let mut serve = Serve::start(arguments, 0);
         let (status, report) = serve.finish();
-        assert!(matches!(status, Some(1 | 2)), "{arguments}");
+        // A file that cannot be used is a failure, and the rest are misuse.
+        let expected = if arguments.starts_with("--pcap") {
+            1
+        } else {
+            2
+        };
+        assert_eq!(status, Some(expected), "{arguments}");
         assert!(
             report.contains(cause) && report.lines().count() == 1,
             "{report}"

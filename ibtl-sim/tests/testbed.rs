@@ -102,7 +102,7 @@ fn a_card_that_fails_during_a_wait_is_found_by_its_health_check() {
         let host = testbed.node(0).host().clone();
         let inject = move || host.fabric().lock().card(host.card()).inject(fault);
         let (start, timer) = (testbed.now(), testbed.node(1).framework().timer(inject));
-        timer.set(start + Duration::from_secs(5));
+        timer.set_deadline(start + Duration::from_secs(5));
         let error = testbed.block_on(victim.cq.next()).unwrap_err();
         assert!(matches!(error, Error::AdapterFailed { .. }), "{error}");
         // A second to the next check, and a few for the reset.

@@ -19,7 +19,7 @@
 //! assert_eq!(gid, testbed.node(1).gid(1));
 //!
 //! // Pings and sockets need a task that runs smoltcp.
-//! async fn run_ip(mut link: Link, seed: u64) -> Result<(), ibmf::Error> {
+//! async fn run_ip(mut link: Link, seed: u64) -> Result<(), ipoib::Error> {
 //!     let mut interface = link.interface(seed);
 //!     let mut sockets = SocketSet::new(Vec::new());
 //!     loop {
@@ -40,6 +40,7 @@ extern crate alloc;
 mod config;
 mod counters;
 mod device;
+mod error;
 mod link;
 
 // The protocol, which does no I/O.
@@ -53,6 +54,7 @@ pub mod properties;
 pub use config::Config;
 pub use counters::Counters;
 pub use device::{RxToken, TxToken};
+pub use error::Error;
 pub use frame::LinkAddress;
 pub use link::Link;
 

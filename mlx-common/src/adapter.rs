@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
 use ibtl_ci::driver::{
@@ -56,9 +57,10 @@ impl<H: Host, Q> Driver<H, Q> {
         make: impl FnOnce(&Arc<Device<H>>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.device.check_alive()?;
-        let made = make(&self.device);
+        // A logger may unwind, which must not free what the card now holds.
+        let made = ManuallyDrop::new(make(&self.device));
         self.device.tidy();
-        made
+        ManuallyDrop::into_inner(made)
     }
 
     fn dma(&self, get: impl FnOnce(&H) -> Option<H::Memory>) -> Result<Box<dyn DmaMemory>, Error> {
@@ -222,7 +224,11 @@ unsafe impl<H: Host, Q: QpChip<Host = H>> Adapter for Driver<H, Q> {
 
 impl<H: Host, Q> Drop for Driver<H, Q> {
     fn drop(&mut self) {
-        if let Err(error) = self.footing.get_mut().shut_down(&self.device) {
+        // After a shut-down that failed, this is the drop of a user's handle, which may not wait.
+        let footing = self.footing.get_mut();
+        if !footing.has_been_tried()
+            && let Err(error) = footing.shut_down(&self.device)
+        {
             log::error!("{}: the card could not be stopped: {error}", self.info.name);
         }
     }

@@ -112,6 +112,10 @@ fn route_events<H: Host>(device: &Device<H>, route: bool) -> Command<'static> {
 }
 
 impl<H: Host> Footing<H> {
+    pub fn has_been_tried(&self) -> bool {
+        self.events.is_none()
+    }
+
     /// Stops the card and frees the driver's memory. After a failure, it can be tried again.
     pub fn shut_down(&mut self, device: &Device<H>) -> Result<(), Error> {
         let card = device.card();

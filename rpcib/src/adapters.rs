@@ -5,66 +5,22 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use ibcm::{Cm, ServiceId};
+use ibcm::Cm;
 use ibmf::Port;
 use ibtl_core::sync::{SpinLock, WaitLock};
-use ibtl_core::{Framework, Hca, Pd};
+use ibtl_core::{Framework, Hca, Timer};
 
-use crate::bulk::Cache;
 use crate::client::Caller;
 use crate::server::{Responder, Service};
+use crate::site::Site;
 use crate::{Error, Limits, Peer};
 
-/// What the clients and servers of an adapter have in common.
-#[derive(Clone)]
-pub(crate) struct Site {
-    adapters: Weak<Adapters>,
-    pub cm: Cm,
-    pub pd: Pd,
-    pub limits: Limits,
-    pub cache: Arc<Cache>,
-}
-
-impl Site {
-    fn new(cm: &Cm, adapters: &Adapters) -> Result<Self, Error> {
-        let (pd, limits) = (cm.hca().create_pd()?, &adapters.limits);
-        Ok(Self {
-            adapters: adapters.this.clone(),
-            cm: cm.clone(),
-            limits: limits.clone(),
-            cache: Arc::new(Cache::new(&pd, limits.cached_memory)),
-            pd,
-        })
-    }
-
-    pub fn framework(&self) -> &Framework {
-        self.pd.hca().framework()
-    }
-
-    /// Gives the adapter new pools and completion queues, in the same domain, unless that has been done
-    /// since `self` was made. Its connections end. It may wait for firmware.
-    pub fn renew(self: &Arc<Self>) {
-        let Some(adapters) = self.adapters.upgrade() else {
-            return;
-        };
-        adapters.change(|services| {
-            if !adapters
-                .callers()
-                .iter()
-                .any(|it| Arc::ptr_eq(&it.site, self))
-            {
-                return;
-            }
-            adapters.leave(services, self.pd.hca());
-            if let Err(error) = adapters.join(services, Self::clone(self)) {
-                adapters.note_failure(self.pd.hca(), error);
-            }
-        });
-    }
-}
+/// After a renewal that has failed.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
+/// How often a call looks whether its adapter has been renewed.
+const RENEWAL_LOOK: Duration = Duration::from_millis(10);
 
 pub(crate) struct Adapters {
-    this: Weak<Self>,
     pub framework: Framework,
     pub limits: Limits,
     /// It opens the ports of each adapter that is attached.
@@ -72,6 +28,7 @@ pub(crate) struct Adapters {
     present: SpinLock<Present>,
     /// Held while an adapter or a server comes or goes, so that each server meets each adapter once.
     services: WaitLock<Vec<Weak<Service>>>,
+    renewal: Arc<Timer>,
 }
 
 #[derive(Default)]
@@ -84,8 +41,9 @@ struct Present {
 
 impl Adapters {
     pub fn new(framework: &Framework, limits: &Limits, takes_all: bool) -> Arc<Self> {
+        let renewal = |this: Weak<Self>| move || this.upgrade().iter().for_each(|it| it.renew());
         Arc::new_cyclic(|this| Self {
-            this: this.clone(),
+            renewal: Arc::new(framework.timer(renewal(this.clone()))),
             framework: framework.clone(),
             limits: limits.clone(),
             takes_all,
@@ -137,36 +95,46 @@ impl Adapters {
                     "the transport has that adapter already",
                 ));
             }
-            self.join(services, Site::new(cm, self)?)
+            self.join(services, Site::new(cm, &self.limits, &self.renewal)?)
         })
     }
 
+    /// Puts `site` in the place of its adapter's earlier one, or else last.
     fn join(&self, services: &[Arc<Service>], site: Site) -> Result<(), Error> {
         let caller = Caller::new(Arc::new(site))?;
+        let hca = caller.site.pd.hca();
         if let Some(any) = services.first() {
-            let listening = (any.spread)(services, &caller.site);
-            listening.inspect_err(|_| self.leave(services, caller.site.pd.hca()))?;
+            let stop_listening = || services.iter().for_each(|it| it.leave(hca));
+            stop_listening();
+            (any.spread)(services, &caller.site).inspect_err(|_| stop_listening())?;
         }
-        self.set_callers(self.callers().iter().cloned().chain([caller]).collect());
+        let mut callers = self.callers().to_vec();
+        match callers.iter_mut().find(|it| it.site.pd.hca() == hca) {
+            Some(earlier) => *earlier = caller,
+            None => callers.push(caller),
+        }
+        self.set_callers(callers.into());
         Ok(())
     }
 
-    fn leave(&self, services: &[Arc<Service>], hca: &Hca) {
-        services.iter().for_each(|it| it.leave(hca));
-        let callers = self.callers();
-        let others = callers.iter().filter(|it| it.site.pd.hca() != hca);
-        self.set_callers(others.cloned().collect());
-    }
-
-    fn note_failure(&self, hca: &Hca, error: Error) {
-        log::error!("adapter {} carries no RPC: {error}", hca.guid());
-        self.with(|present| present.failure = Some(error));
+    /// Gives new pools and completion queues to the adapters that have asked.
+    fn renew(&self) {
+        self.change(|services| {
+            for spent in self.callers().iter().filter(|it| it.site.is_spent()) {
+                if let Err(error) = self.join(services, spent.site.successor()) {
+                    let guid = spent.site.pd.hca().guid();
+                    log::warn!("adapter {guid} carries no RPC for now: {error}");
+                    let later = self.framework.now().saturating_add(RENEWAL_PAUSE);
+                    self.renewal.set_deadline(later);
+                }
+            }
+        });
     }
 
     pub fn serve(&self, service: &Arc<Service>) -> Result<(), Error> {
         self.change(|services| {
             if services.iter().any(|it| it.port == service.port) {
-                return Err(ibcm::Error::ServiceInUse(ServiceId::tcp(service.port)).into());
+                return Err(Error::PortInUse(service.port));
             }
             for site in self.callers().iter().map(|it| &it.site) {
                 let shared = services.iter().find_map(|it| it.responder(site.pd.hca()));
@@ -178,26 +146,40 @@ impl Adapters {
     }
 
     fn take(&self, hca: &Hca) -> Result<(), Error> {
-        let ports = Port::open_all(hca, &ibmf::Limits::default()).map_err(ibcm::Error::from)?;
+        let ports = Port::open_all(hca, &ibmf::Limits::default())?;
         self.add(&Cm::new(&ports, &ibcm::Limits::default())?)
     }
 
     /// The adapter for a call to `peer`. The search comes off the call's `timeout`.
     pub async fn choose(&self, peer: &Peer, timeout: &mut Duration) -> Result<Arc<Caller>, Error> {
         let callers = self.callers();
-        if callers.len() < 2 {
-            return self.oldest();
-        } else if let Some(caller) = callers.iter().find(|it| it.has_link(peer)) {
+        let is_known = |it: &&Arc<Caller>| callers.len() == 1 || it.has_link(peer);
+        if let Some(caller) = callers
+            .iter()
+            .find(is_known)
+            .filter(|it| !it.site.is_spent())
+        {
             return Ok(Arc::clone(caller));
         }
+        drop(callers);
         let start = self.framework.now();
-        let found = Box::pin(
-            self.framework
-                .timeout(*timeout, first_with_path(&callers, peer)),
-        )
-        .await;
+        let found = Box::pin(self.framework.timeout(*timeout, self.search(peer))).await;
         *timeout = timeout.saturating_sub(self.framework.now().saturating_sub(start));
         found.unwrap_or(Err(Error::TimedOut))
+    }
+
+    async fn search(&self, peer: &Peer) -> Result<Arc<Caller>, Error> {
+        loop {
+            let caller = match &*self.callers() {
+                [] | [_] => self.oldest()?,
+                callers => first_with_path(callers, peer).await?,
+            };
+            if !caller.site.is_spent() {
+                return Ok(caller);
+            }
+            drop(caller);
+            self.framework.sleep(RENEWAL_LOOK).await;
+        }
     }
 }
 
@@ -227,12 +209,18 @@ impl ibtl_core::Client for Adapters {
         if self.takes_all
             && let Err(error) = self.take(hca)
         {
-            self.note_failure(hca, error);
+            log::error!("adapter {} carries no RPC: {error}", hca.guid());
+            self.with(|present| present.failure = Some(error));
         }
     }
 
     fn detaching(&self, hca: &Hca) {
-        self.change(|services| self.leave(services, hca));
+        self.change(|services| {
+            services.iter().for_each(|it| it.leave(hca));
+            let callers = self.callers();
+            let others = callers.iter().filter(|it| it.site.pd.hca() != hca);
+            self.set_callers(others.cloned().collect());
+        });
     }
 
     fn failed(&self, hca: &Hca, _: ibtl_core::Error) {

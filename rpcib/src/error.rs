@@ -11,6 +11,10 @@ use crate::{Fault, xdr};
 pub enum Error {
     #[error(transparent)]
     Verb(#[from] ibtl_core::Error),
+    #[error(transparent)]
+    Management(ibmf::Error),
+    #[error("port {0} already has a server")]
+    PortInUse(u16),
     #[error("invalid argument: {0}")]
     InvalidArgument(&'static str),
     #[error("the transport has no such adapter, or none at all")]
@@ -56,6 +60,15 @@ impl From<ibcm::Error> for Error {
         match error {
             ibcm::Error::Verb(error) => Self::Verb(error),
             _ => Self::Connect(error),
+        }
+    }
+}
+
+impl From<ibmf::Error> for Error {
+    fn from(error: ibmf::Error) -> Self {
+        match error {
+            ibmf::Error::Verb(error) => Self::Verb(error),
+            _ => Self::Management(error),
         }
     }
 }

@@ -58,6 +58,7 @@ mod limits;
 mod peer;
 mod pool;
 mod server;
+mod site;
 mod transport;
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub struct Limits {
     /// 1 MiB and 64 KiB by default.
     pub max_message: usize,
     /// The memory that the servers' calls may hold for chunks at once: 8 MiB by default. Further calls
-    /// wait. It must hold four of the largest messages.
+    /// wait. Beyond its first call, a connection gets a quarter and a port half. It must hold four of the largest messages.
     pub server_memory: usize,
     /// Long buffers that are kept registered for another use: 4 MiB by default.
     pub cached_memory: usize,

@@ -63,14 +63,18 @@ impl Peer {
         source: SocketAddr,
         destination: IpAddr,
     ) -> Result<Self, Error> {
-        let gid = resolver.resolve(destination).await;
-        let peer = Self::new(gid.map_err(ibcm::Error::from)?).addresses(source, destination);
+        let gid = resolver.resolve(destination).await?;
+        let peer = Self::new(gid).addresses(source, destination);
         Ok(resolver.partition().into_iter().fold(peer, Self::partition))
     }
 
-    /// Asks for a path in this partition. Otherwise the subnet administrator chooses one.
+    /// Asks for a path in this partition. Otherwise the subnet administrator chooses one. A given
+    /// path in another partition is dropped.
     pub fn partition(mut self, pkey: PKey) -> Self {
-        self.name.partition = Some(pkey.with_membership(true).get());
+        let pkey = pkey.with_membership(true);
+        self.path
+            .take_if(|it| it.pkey().with_membership(true) != pkey);
+        self.name.partition = Some(pkey.get());
         self
     }
 

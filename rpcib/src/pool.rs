@@ -7,15 +7,12 @@ use core::task::Waker;
 
 use ibtl_core::{Buffer, Completion, Cq, Notify, Qp, QpSizes, Resource, Transport};
 
-use crate::adapters::Site;
 use crate::credit::Ledger;
+use crate::site::Site;
 use crate::{Error, PoolSize};
 
 /// The RDMA reads that a server has outstanding on a connection, if both adapters allow it.
 pub(crate) const READ_DEPTH: u8 = 4;
-
-/// How often a queue pair's reset is tried before its side is given up.
-const RESET_TRIES: usize = 3;
 
 /// Two buffers for each credit of the ledger: one to receive into, and one to send from.
 pub(crate) struct Pool {
@@ -53,7 +50,7 @@ impl Pool {
     }
 }
 
-/// The clients of an adapter, or one of its servers.
+/// The clients of an adapter, or its servers.
 pub(crate) trait Side: Send + Sync + 'static {
     /// The most requests that one call has on a send queue at once.
     const SENDS_PER_CALL: usize;
@@ -74,8 +71,8 @@ pub(crate) trait Side: Send + Sync + 'static {
             self.cq().hca().guid()
         );
         self.cq().clear_handlers();
+        self.site().ask_for_renewal();
         self.fail(error);
-        self.site().renew();
     }
 
     /// A queue with room for all that the credits of a pool allow, so that it cannot overrun.
@@ -125,7 +122,7 @@ pub(crate) trait Side: Send + Sync + 'static {
 
     /// Takes every posted buffer back from a connection that has ended.
     fn recall(&self, qp: &Qp) {
-        match (1..RESET_TRIES).fold(qp.reset(), |reset, _| reset.or_else(|_| qp.reset())) {
+        match qp.hca().insist(|| qp.reset()) {
             Ok(completions) => completions.into_iter().for_each(|it| self.complete(it)),
             // Its requests could still complete, when their ids mean something else.
             Err(error) => self.give_up(error),

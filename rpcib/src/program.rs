@@ -139,7 +139,7 @@ impl Programs {
         results.restart(xid, Ok(()));
         let outcome = async {
             let header = CallHeader::read_rest(xid, &mut from)?;
-            let arguments = from.remaining();
+            let arguments = from.rest();
             let mut request = Request {
                 header: &header,
                 peer,
@@ -225,8 +225,8 @@ impl Request<'_> {
         &self.header.auth
     }
 
-    /// The address that the caller gives for itself.
-    pub fn peer(&self) -> SocketAddr {
+    /// The address that the caller gives for itself. Nothing checks it.
+    pub fn source(&self) -> SocketAddr {
         self.peer
     }
 

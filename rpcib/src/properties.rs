@@ -34,7 +34,7 @@ fn written_back<'a, T: Decode<'a> + Encode>(bytes: &'a [u8]) {
     let mut from = Decoder::new(bytes);
     if let Ok(value) = from.get::<T>() {
         let written = encoded(value);
-        assert_eq!(written.len() + from.remaining().len(), bytes.len());
+        assert_eq!(written.len() + from.rest().len(), bytes.len());
         for (ours, theirs) in written.chunks(4).zip(bytes.chunks(4)) {
             let kept = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
             assert!(kept > 0 && ours[kept..].iter().all(|&it| it == 0));

@@ -26,7 +26,7 @@ async fn share(near: &Node, far: &Node) -> Result<(), Error> {
     server.add("motd", b"Hello over RDMA")?;
 
     let (rpc, link) = join(near, CLIENT).await?;
-    let nfs = Client::mount(&rpc, &link, SERVER.into(), "/export", AuthSys::default()).await?;
+    let nfs = Client::mount(&rpc, &link, SERVER.into(), "/export", AuthSys::root()).await?;
     let motd = nfs.lookup(nfs.root(), "motd").await?;
     println!("{}", nfs.read_to_end(&motd, 4096).await?.escape_ascii());
 

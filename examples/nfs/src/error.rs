@@ -14,7 +14,7 @@ pub enum Error {
     #[error(transparent)]
     Rpc(#[from] rpcib::Error),
     #[error(transparent)]
-    Link(#[from] ibmf::Error),
+    Link(#[from] ipoib::Error),
     #[error("the TCP connection to port {0} was refused or closed")]
     Tcp(u16),
     #[error("the server's port mapper does not know version 3 of MOUNT over TCP")]

@@ -7,7 +7,7 @@
 //! use ibtl_nfs::{Client, Error};
 //!
 //! async fn motd(rpc: &rpcib::Transport, link: &ipoib::Link) -> Result<Vec<u8>, Error> {
-//!     let root = rpcib::AuthSys::default();
+//!     let root = rpcib::AuthSys::root();
 //!     let nfs = Client::mount(rpc, link, [10, 0, 0, 1].into(), "/export", root).await?;
 //!     let file = nfs.lookup(nfs.root(), "motd").await?;
 //!     nfs.read_to_end(&file, 1 << 20).await

@@ -39,7 +39,7 @@ impl<'a> Location<'a> {
     }
 
     pub async fn mount(&self, link: Link, rpc: &Transport) -> Result<Client> {
-        let nfs = Client::mount(rpc, &link, self.server, self.export, AuthSys::default()).await?;
+        let nfs = Client::mount(rpc, &link, self.server, self.export, AuthSys::root()).await?;
         info!("  mounted {}:{}", self.server, self.export.escape_debug());
         Ok(nfs)
     }

@@ -118,7 +118,7 @@ impl Channel {
     }
 
     fn kick(&self) {
-        self.kick.set(Duration::ZERO);
+        self.kick.set_deadline(Duration::ZERO);
     }
 
     pub fn keys(&self) -> Keys {

@@ -52,7 +52,7 @@ impl Channel {
             state.exchange.deadline().into_iter().chain(reopening).min()
         });
         match deadline {
-            Some(deadline) => self.alarm.set(deadline),
+            Some(deadline) => self.alarm.set_deadline(deadline),
             None => self.alarm.cancel(),
         }
     }

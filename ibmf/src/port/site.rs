@@ -149,7 +149,7 @@ impl Site {
     /// Reads the port's state, and announces what has changed.
     pub(super) fn refresh(&self) {
         let reading = self.with_status(Status::begin_reading);
-        // An adapter that cannot say has failed, and will tell us so.
+        // If the adapter has failed, it will tell us so. If not, the port's next event makes up for it.
         let Ok(new) = self.hca().insist(|| self.hca().query_port(self.number)) else {
             return;
         };

@@ -18,9 +18,11 @@ use ibtl_wire::mad::Mad;
 use super::{Sa, SubnetEvent};
 use crate::{Error, Event};
 
-/// The pause after a failed renewal doubles from the first to the last.
+/// The pause after a failed renewal or removal doubles from the first to the last.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(32);
+/// A removal that goes unanswered is given up in the end, because its task keeps the port open.
+const REMOVAL_TRIES: u32 = 6;
 
 /// What the administrator tells records apart by, beside the port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +43,16 @@ pub(super) trait Terms: Send + Sync {
     }
 }
 
+fn are_same(one: &dyn Terms, other: &dyn Terms) -> bool {
+    one.add(Gid::default()) == other.add(Gid::default())
+}
+
+/// Whether a request has failed with no verdict on its terms.
+fn is_unanswered(error: Error) -> bool {
+    use Error::*;
+    matches!(error, TimedOut | Busy | NoManager | Send(_) | Verb(_))
+}
+
 pub(super) type Handler = Arc<dyn Fn(SubnetEvent) + Send + Sync>;
 
 #[derive(Default)]
@@ -50,6 +62,7 @@ pub(super) struct Claims {
 }
 
 struct Claim {
+    /// Those of the latest request.
     terms: Arc<dyn Terms>,
     holders: BTreeMap<u64, Holder>,
     /// The administrator's answer, while the record is believed to stand.
@@ -60,8 +73,8 @@ struct Claim {
     _task: Task,
 }
 
-#[derive(Default)]
 struct Holder {
+    terms: Arc<dyn Terms>,
     is_leaving: bool,
     /// The result of the request that it waits for.
     outcome: Option<Result<(), Error>>,
@@ -86,10 +99,28 @@ impl Claim {
         holders.filter_map(|it| it.handler.clone()).collect()
     }
 
-    /// Gives `outcome` to the holders that wait to join, or to those that wait to leave.
+    /// Picks the terms of the next addition. One holder's may create a group that another's cannot,
+    /// so a holder that waits goes first, and after `failures` in a row the others take turns.
+    fn choose_terms(&mut self, failures: usize) {
+        let staying = || self.holders.values().filter(|it| !it.is_leaving);
+        let waiting = staying().find(|it| it.outcome.is_none());
+        let in_turn = || staying().nth(failures.checked_rem(staying().count())?);
+        if let Some(holder) = waiting.or_else(in_turn).filter(|_| self.standing.is_none()) {
+            self.terms = Arc::clone(&holder.terms);
+        }
+    }
+
+    /// Gives `outcome` to the holders that wait to join, or to those that wait to leave. A refusal of
+    /// one holder's terms is no answer to another's.
     fn conclude(&mut self, leaving: bool, outcome: Result<(), Error>) -> Vec<Waker> {
+        let is_refusal = !leaving && outcome.is_err_and(|it| !is_unanswered(it));
         let holders = self.holders.values_mut();
         let waiting = holders.filter(|it| it.is_leaving == leaving && it.outcome.is_none());
+        let waiting = waiting.filter(|it| {
+            let is_passed_over = is_refusal && !are_same(&*it.terms, &*self.terms);
+            self.is_due |= is_passed_over;
+            !is_passed_over
+        });
         let wake = |holder: &mut Holder| {
             holder.outcome = Some(outcome);
             holder.waker.take()
@@ -132,19 +163,22 @@ impl Sa {
                     .framework()
                     .spawn(self.clone().keep(name)),
             });
-            let is_same = claim.terms.add(Gid::default()) == terms.add(Gid::default());
+            let is_same = are_same(&*claim.terms, &*terms);
             if !is_same && matches!(name, Name::Service { .. }) && claim.is_wanted() {
                 return Err(Error::InvalidArgument(
                     "the port offers that service already, with another record",
                 ));
             }
             if !claim.is_wanted() {
-                (claim.terms, claim.standing) = (terms, None);
+                (claim.terms, claim.standing) = (Arc::clone(&terms), None);
             }
             let holder = Holder {
                 outcome: claim.standing.as_ref().map(|_| Ok(())),
                 answer: claim.standing.clone(),
-                ..Holder::default()
+                terms,
+                is_leaving: false,
+                waker: None,
+                handler: None,
             };
             claims.last_serial += 1;
             claim.holders.insert(claims.last_serial, holder);
@@ -181,14 +215,16 @@ impl Sa {
     }
 
     fn set_standing(&self, name: Name, answer: Option<Arc<Mad>>) {
-        let stood = self.with_claim(name, |claim| {
+        let is_news = self.with_claim(name, |claim| {
             for holder in claim.holders.values_mut().filter(|_| answer.is_some()) {
                 holder.answer.clone_from(&answer);
             }
-            core::mem::replace(&mut claim.standing, answer.clone()).is_some()
+            // An answer from before a change of manager may be followed at once by another.
+            let before = core::mem::replace(&mut claim.standing, answer.clone());
+            before.as_deref().map(Mad::data) != answer.as_deref().map(Mad::data)
         });
-        match (stood, answer) {
-            (Some(false), Some(_)) => self.tell(name, &SubnetEvent::Renewed),
+        match (is_news, answer) {
+            (Some(true), Some(_)) => self.tell(name, &SubnetEvent::Renewed),
             (Some(true), None) => self.tell(name, &SubnetEvent::Lapsed),
             _ => {}
         }
@@ -196,25 +232,29 @@ impl Sa {
 
     /// The task of one claim. It ends the claim once the record is neither wanted nor registered.
     async fn keep(self, name: Name) {
-        let (mut wait, mut pause) = (Duration::ZERO, FIRST_PAUSE);
-        // A request that timed out may have got through.
-        let mut may_stand = false;
+        let (mut wait, mut failures) = (Duration::ZERO, 0);
+        let pause = |failures: usize| LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures.min(16)));
+        // More than 0 while the record may stand. A request that timed out may have got through.
+        let mut removals_left = 0;
         loop {
             let framework = self.port().site().framework();
             // Running out of time is as good a reason to go on.
             let _ = framework.timeout(wait, self.roused(name)).await;
             let Some((wanted, terms)) = self.with_claim(name, |claim| {
                 claim.is_due = false;
+                claim.choose_terms(failures);
                 (claim.is_wanted(), Arc::clone(&claim.terms))
             }) else {
                 return;
             };
             let outcome = if wanted {
                 let answer = self.submit(|port| terms.add(port)).await;
-                may_stand |= matches!(answer, Ok(_) | Err(Error::TimedOut));
-                (wait, pause) = match answer {
-                    Ok(_) => (terms.renewal(), FIRST_PAUSE),
-                    Err(_) => (pause, LONGEST_PAUSE.min(2 * pause)),
+                if matches!(answer, Ok(_) | Err(Error::TimedOut)) {
+                    removals_left = REMOVAL_TRIES;
+                }
+                (wait, failures) = match answer {
+                    Ok(_) => (terms.renewal(), 0),
+                    Err(_) => (pause(failures), failures.saturating_add(1)),
                 };
                 // Its holders have gone, and this is no answer to those who came after.
                 if self.with_claim(name, |it| Arc::ptr_eq(&it.terms, &terms)) == Some(false) {
@@ -223,21 +263,37 @@ impl Sa {
                 self.set_standing(name, answer.clone().ok());
                 answer.map(drop)
             } else {
-                wait = Duration::MAX;
                 self.set_standing(name, None);
-                match core::mem::take(&mut may_stand) {
-                    true => self.submit(|port| terms.remove(port)).await.map(drop),
-                    false => Ok(()),
+                let outcome = match removals_left {
+                    0 => Ok(()),
+                    _ => self.submit(|port| terms.remove(port)).await.map(drop),
+                };
+                (wait, removals_left) = match outcome {
+                    Err(error) if is_unanswered(error) && removals_left > 1 => (
+                        pause((REMOVAL_TRIES - removals_left) as usize),
+                        removals_left - 1,
+                    ),
+                    _ => (Duration::MAX, 0),
+                };
+                if let (Err(error), 0) = (outcome, removals_left) {
+                    log::debug!("the administrator may still have {name:?}: {error}");
                 }
+                outcome
             };
-            if self.conclude(name, wanted, outcome) {
+            if self.conclude(name, wanted, outcome, removals_left > 0) {
                 return;
             }
         }
     }
 
     /// Tells the holders of an addition or a removal, and returns whether the claim has ended.
-    fn conclude(&self, name: Name, added: bool, outcome: Result<(), Error>) -> bool {
+    fn conclude(
+        &self,
+        name: Name,
+        added: bool,
+        outcome: Result<(), Error>,
+        may_stand: bool,
+    ) -> bool {
         let mut wakers = Vec::new();
         let ended = self.with_claims(|claims| {
             let claim = claims.by_name.get_mut(&name)?;
@@ -246,7 +302,7 @@ impl Sa {
                 // Those who wait to leave are no longer the last.
                 wakers.extend(claim.conclude(true, Ok(())));
             }
-            let is_over = !added && claim.holders.is_empty();
+            let is_over = !added && !may_stand && claim.holders.is_empty();
             is_over.then(|| claims.by_name.remove(&name))?
         });
         wakers.into_iter().for_each(Waker::wake);

@@ -20,7 +20,7 @@
 //!
 //! Objects are destroyed before those that they use. An object is dropped only after its `destroy`
 //! or the adapter's `shut_down` has succeeded; until then the card may use its memory. Dropping never
-//! waits. After `shut_down`, `destroy` succeeds without the card and other verbs give
+//! waits, nor does that of an adapter whose `shut_down` has been tried. After `shut_down`, `destroy` succeeds without the card and other verbs give
 //! [`Error::AdapterGone`]. A failed `destroy` changes nothing, and can be tried again.
 
 mod buffer;

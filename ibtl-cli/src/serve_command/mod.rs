@@ -86,12 +86,17 @@ fn guest(text: &str) -> Result<Chips, String> {
     }
 }
 
+impl Arguments {
+    /// What no single option shows.
+    pub fn misuse(&self) -> Option<clap::Error> {
+        let count: usize = self.guests.iter().map(|chips| chips.0.len()).sum();
+        let message = format!("at most {MAX_ADAPTERS} adapters can be served");
+        (count > MAX_ADAPTERS)
+            .then(|| clap::Error::raw(clap::error::ErrorKind::TooManyValues, message))
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let count: usize = arguments.guests.iter().map(|chips| chips.0.len()).sum();
-    ensure!(
-        count <= MAX_ADAPTERS,
-        "at most {MAX_ADAPTERS} adapters can be served"
-    );
     // A pipe waits here for its reader, so a signal must still be able to end the process.
     let capture = arguments.pcap.as_deref().map(Capture::open).transpose()?;
     // Before the sockets, so that no signal can leave them behind.

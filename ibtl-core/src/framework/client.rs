@@ -11,7 +11,8 @@ use crate::handle::debug_by_getters;
 
 /// A part of the kernel that uses whatever adapters there are. It is called with no spin lock held.
 ///
-/// Clients are told oldest first. If one panics, the later ones miss that call.
+/// Clients are told oldest first. If one panics, the later ones miss that call, and all miss the
+/// port's other events of that moment.
 #[doc(alias = "ibt_clnt_modinfo_t", alias = "ibv_get_async_event")]
 pub trait Client: Send + Sync + 'static {
     /// An adapter has come, or was there when the client was added. The caller of

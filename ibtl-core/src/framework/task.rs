@@ -43,7 +43,7 @@ impl Framework {
                 timer,
             }
         });
-        state.timer.set(Duration::ZERO);
+        state.timer.set_deadline(Duration::ZERO);
         Task(state)
     }
 }
@@ -64,7 +64,7 @@ impl State {
 impl Wake for Nudge {
     fn wake(self: Arc<Self>) {
         if let Some(timer) = self.0.upgrade() {
-            timer.set(Duration::ZERO);
+            timer.set_deadline(Duration::ZERO);
         }
     }
 }

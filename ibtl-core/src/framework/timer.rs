@@ -101,7 +101,7 @@ impl Framework {
 impl Timer {
     /// Asks for one call once [`Framework::now`] reaches `deadline`, in place of any earlier request.
     /// It never waits.
-    pub fn set(&self, deadline: Duration) {
+    pub fn set_deadline(&self, deadline: Duration) {
         let alarm = self.framework.alarm(deadline, &self.handler);
         let mut slot = self.alarm.lock(self.framework.scheduler());
         // If another call has overtaken this one, this alarm may be spent already, and that one not.

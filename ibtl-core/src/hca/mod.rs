@@ -7,7 +7,6 @@ mod port;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::mem::ManuallyDrop;
 
 use ibtl_ci::driver::Adapter;
 use ibtl_ci::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -27,7 +26,7 @@ pub struct Hca(Arc<HcaState>);
 
 struct HcaState {
     framework: Framework,
-    adapter: ManuallyDrop<Box<dyn Adapter>>,
+    adapter: Box<dyn Adapter>,
     ports: Box<[port::Port]>,
     events: SpinLock<events::Events>,
     /// Held from the taking of an event until its object has been found.
@@ -43,16 +42,6 @@ struct HcaState {
     numbers_in_timewait: AtomicUsize,
 }
 
-impl Drop for HcaState {
-    fn drop(&mut self) {
-        // A driver whose card would not stop tries again as it drops, and a handle's drop may not wait.
-        if self.stopped.load(Ordering::Acquire) {
-            // SAFETY: the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.adapter) };
-        }
-    }
-}
-
 impl Hca {
     pub(crate) fn new(framework: Framework, adapter: Box<dyn Adapter>) -> Result<Self, Error> {
         let ports = (1..=adapter.info().ports).map(|port| port::Port::read(&*adapter, port));
@@ -63,7 +52,7 @@ impl Hca {
         })?;
         Ok(Self(Arc::new(HcaState {
             framework,
-            adapter: ManuallyDrop::new(adapter),
+            adapter,
             ports,
             events: SpinLock::default(),
             sorting: WaitLock::new(()),
@@ -212,7 +201,7 @@ impl Hca {
     }
 
     pub(crate) fn adapter(&self) -> &dyn Adapter {
-        &**self.0.adapter
+        &*self.0.adapter
     }
 
     pub(crate) fn scheduler(&self) -> &dyn Scheduler {

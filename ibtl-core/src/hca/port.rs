@@ -21,8 +21,10 @@ pub(super) struct Port {
     /// Keeps an older reading from replacing a newer one.
     refreshing: WaitLock<()>,
     mailbox: Mailbox<PortEvent>,
-    /// The card's own events may have been lost, so a change of state must be found by comparing.
+    /// The card's own events may have been lost, so a delivery is to read the port.
     distrusted: AtomicBool,
+    /// No reading since such a loss has agreed with the latest event.
+    is_unconfirmed: AtomicBool,
     /// What the latest event said. The cache may be ahead of it.
     was_told_active: AtomicBool,
 }
@@ -76,6 +78,7 @@ impl Port {
             refreshing: WaitLock::new(()),
             mailbox: Mailbox::new(),
             distrusted: AtomicBool::new(false),
+            is_unconfirmed: AtomicBool::new(false),
         })
     }
 }
@@ -133,11 +136,12 @@ impl Hca {
     ) -> Result<bool, Error> {
         self.port(port)?;
         let may_change_port = is_subnet_set(mad);
-        let answered = self.control(|adapter| adapter.process_mad(port, sender, mad))?;
-        if answered && may_change_port {
+        let answered = self.control(|adapter| adapter.process_mad(port, sender, mad));
+        // A driver can fail after the card has taken the request.
+        if answered != Ok(false) && may_change_port {
             self.refresh_port(port)?;
         }
-        Ok(answered)
+        answered
     }
 
     fn port(&self, port: u8) -> Result<&Port, Error> {
@@ -186,30 +190,46 @@ impl Hca {
         }
     }
 
-    /// Repeats a reading that the firmware refuses, for upkeep that no later event would make up for.
+    /// Repeats a verb that the firmware refuses, for upkeep that no later event would make up for.
     #[doc(hidden)]
-    pub fn insist<T>(&self, read: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+    pub fn insist<T>(&self, verb: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
         const TRIES: usize = 3;
         for _ in 1..TRIES {
-            match read() {
+            match verb() {
                 Err(error @ Error::Firmware { .. }) => {
                     log::warn!("adapter {}: {error}", self.guid())
                 }
                 outcome => return outcome,
             }
         }
-        read()
+        verb()
     }
 
-    /// Reads a port again, and says whether it is active.
-    fn refresh_port(&self, number: u8) -> Result<bool, Error> {
+    fn refresh_port(&self, number: u8) -> Result<(), Error> {
         let port = self.port(number)?;
         let _refreshing = port.refreshing.lock(self.scheduler());
-        let new = self.insist(|| self.control(|adapter| Snapshot::read(adapter, number)))?;
+        // Cleared first, so that a loss during the reading counts.
+        let is_unconfirmed = port.is_unconfirmed.swap(false, Ordering::AcqRel);
+        let stay_unconfirmed = || {
+            _ = port
+                .is_unconfirmed
+                .fetch_or(is_unconfirmed, Ordering::AcqRel)
+        };
+        let new = self.insist(|| self.control(|adapter| Snapshot::read(adapter, number)));
+        let new = new.inspect_err(|_| stay_unconfirmed())?;
         let old = core::mem::replace(&mut *port.cache.lock(self.scheduler()), new.clone());
         new.changes_since(&old)
             .for_each(|event| self.note_port_event(number, event));
-        Ok(new.is_active())
+        if is_unconfirmed && new.is_active() != port.was_told_active.load(Ordering::Acquire) {
+            // This event may overtake a newer one of the card's, which its own delivery then finds.
+            stay_unconfirmed();
+            let event = match new.is_active() {
+                true => PortEvent::Active,
+                false => PortEvent::Down,
+            };
+            self.note_port_event(number, event);
+        }
+        Ok(())
     }
 
     pub(super) fn note_port_event(&self, number: u8, event: PortEvent) {
@@ -225,6 +245,7 @@ impl Hca {
 
     pub(super) fn distrust_ports(&self) {
         for (port, number) in self.0.ports.iter().zip(1..=u8::MAX) {
+            port.is_unconfirmed.store(true, Ordering::Release);
             if !port.distrusted.swap(true, Ordering::AcqRel) {
                 self.schedule(Delivery::Port(number));
             }
@@ -234,21 +255,14 @@ impl Hca {
     pub(super) fn deliver_port_events(&self, number: u8) {
         let Ok(port) = self.port(number) else { return };
         let events = port.mailbox.take(self.scheduler());
-        // Cleared first, so that a loss during the reading brings another.
         let is_distrusted = port.distrusted.swap(false, Ordering::AcqRel);
-        if is_distrusted || events.iter().copied().any(is_the_cards) {
-            let was_told_active = port.was_told_active.load(Ordering::Acquire);
-            match (self.refresh_port(number), is_distrusted, was_told_active) {
-                (Ok(true), true, false) => self.note_port_event(number, PortEvent::Active),
-                (Ok(false), true, true) => self.note_port_event(number, PortEvent::Down),
-                (Ok(_), ..) => {}
-                (Err(error), ..) => {
-                    log::warn!(
-                        "adapter {}: port {number} could not be read: {error}",
-                        self.guid()
-                    );
-                }
-            }
+        if (is_distrusted || events.iter().copied().any(is_the_cards))
+            && let Err(error) = self.refresh_port(number)
+        {
+            log::warn!(
+                "adapter {}: port {number} could not be read: {error}",
+                self.guid()
+            );
         }
         for event in events {
             self.framework()

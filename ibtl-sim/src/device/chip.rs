@@ -17,9 +17,9 @@ pub enum Chip {
 
 impl Chip {
     /// One chip for each driver.
-    pub const ALL: &[Self] = &[Self::Hermon, Self::Tavor];
+    pub const ONE_PER_DRIVER: &[Self] = &[Self::Hermon, Self::Tavor];
     /// Every chip that has a model.
-    pub const MODELS: &[Self] = &[Self::Hermon, Self::Tavor, Self::Arbel];
+    pub const ALL: &[Self] = &[Self::Hermon, Self::Tavor, Self::Arbel];
 
     /// The chip that has this PCI device ID.
     pub(crate) fn with_device_id(id: u16) -> Option<Self> {

@@ -31,7 +31,9 @@ pub enum CardFault {
     /// The card can no longer write to the completion queue of a queue pair's receives, and says so.
     /// Each queue pair fails when it next has a completion for it.
     FailedCompletionQueue {
-        /// The queue pair's number on the wire. 0 and 1 are those of port 1.
+        /// The queue pair's port, which tells one QP0 or QP1 from another.
+        port: u8,
+        /// Its number on the wire.
         qpn: ibtl_wire::Qpn,
     },
     /// The card gives up the shared receive queue of a queue pair, and says so. All its queue pairs
@@ -42,7 +44,9 @@ pub enum CardFault {
     },
     /// An entry of noise lands in the completion queue of a queue pair's receives.
     WildCompletion {
-        /// The queue pair's number on the wire. 0 and 1 are those of port 1.
+        /// The queue pair's port, which tells one QP0 or QP1 from another.
+        port: u8,
+        /// Its number on the wire.
         qpn: ibtl_wire::Qpn,
         /// The entry has that queue pair's number. Otherwise it has that of none.
         names_it: bool,

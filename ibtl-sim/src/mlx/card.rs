@@ -357,12 +357,16 @@ impl<S: Silicon> Card for MlxCard<S> {
                 }
             }
             CardFault::RefusedDrain => self.refuses_drain = true,
-            CardFault::FailedCompletionQueue { qpn } => {
-                self.hca.fail_cq(self.engine.own_number(1, qpn));
+            CardFault::FailedCompletionQueue { port, qpn } => {
+                self.hca.fail_cq(self.engine.own_number(port, qpn));
             }
             CardFault::FailedSharedReceiveQueue { qpn } => self.hca.fail_srq(qpn),
-            CardFault::WildCompletion { qpn, names_it } => {
-                let qpn = self.engine.own_number(1, qpn);
+            CardFault::WildCompletion {
+                port,
+                qpn,
+                names_it,
+            } => {
+                let qpn = self.engine.own_number(port, qpn);
                 self.hca.write_wild_completion(qpn, names_it);
             }
             CardFault::WildEvent => self.hca.write_wild_event(),

@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
 
-use ibmf::{Error, Port, Resolution, Resolver};
+use ibmf::{Port, Resolution, Resolver};
 use ibtl_wire::Gid;
 use smoltcp::iface::{self, Interface, SocketSet};
 use smoltcp::time::Instant;
@@ -19,7 +19,7 @@ pub(crate) use traffic::Traffic;
 pub(crate) use upkeep::OpenLink;
 
 use crate::neighbours::{INTERVAL, REQUESTS};
-use crate::{Config, Counters, LinkAddress};
+use crate::{Config, Counters, Error, LinkAddress};
 
 /// One IPv4 address on one partition of a port: a [`Device`](smoltcp::phy::Device) and a
 /// [`Resolver`].
@@ -36,7 +36,7 @@ impl Link {
         config.check()?;
         port.active().await?;
         let membership = group::join(port, config.pkey).await?;
-        OpenLink::new(port, config, membership).map(Self)
+        Ok(Self(OpenLink::new(port, config, membership)?))
     }
 
     /// Its port.
@@ -95,7 +95,7 @@ impl Link {
     }
 
     /// Waits until [`receive`](smoltcp::phy::Device::receive) has a packet. It fails once the link
-    /// has ended, with its port or its adapter.
+    /// has ended: with its port or its adapter, or because the card has failed its queues. Open another.
     pub async fn readable(&self) -> Result<(), Error> {
         self.until(Traffic::can_receive).await
     }
@@ -119,30 +119,30 @@ impl Link {
 
     async fn until(&self, is_ready: fn(&Traffic) -> bool) -> Result<(), Error> {
         let ready = |it: &mut Traffic| it.closed.map(Err).or(is_ready(it).then_some(Ok(())));
-        self.0.traffic.wait(ready).await
+        Ok(self.0.traffic.wait(ready).await?)
     }
 
-    async fn find(&self, ip: Ipv4Addr) -> Result<Gid, Error> {
+    async fn find(&self, ip: Ipv4Addr) -> Result<Gid, ibmf::Error> {
         let (link, framework) = (&self.0, self.0.framework());
         link.traffic.with(|it| it.closed.map_or(Ok(()), Err))?;
         if ip == link.config.address {
             return Ok(self.address().gid());
         } else if !link.config.is_neighbour(ip) {
-            return Err(Error::Unresolved);
+            return Err(ibmf::Error::Unresolved);
         }
         let now = framework.now();
         if !link.traffic.with(|it| it.neighbours.inquire(now, ip)) {
-            return Err(Error::TooMany("neighbours being asked for"));
+            return Err(ibmf::Error::TooMany("neighbours being asked for"));
         }
         link.kick();
         let outcome = link.traffic.wait(|traffic| {
             let found = traffic.neighbours.outcome(ip);
-            let found = found.map(|gid| gid.ok_or(Error::Unresolved));
+            let found = found.map(|gid| gid.ok_or(ibmf::Error::Unresolved));
             traffic.closed.map(Err).or(found)
         });
         // Another user may begin the next inquiry before we see the end of ours.
         let outcome = framework.timeout(INTERVAL * (REQUESTS + 1), outcome);
-        outcome.await.unwrap_or(Err(Error::Unresolved))
+        outcome.await.unwrap_or(Err(ibmf::Error::Unresolved))
     }
 }
 
@@ -152,7 +152,7 @@ impl Resolver for Link {
         Box::pin(async move {
             match address.to_canonical() {
                 IpAddr::V4(ip) => self.find(ip).await,
-                IpAddr::V6(_) => Err(Error::Unresolved),
+                IpAddr::V6(_) => Err(ibmf::Error::Unresolved),
             }
         })
     }

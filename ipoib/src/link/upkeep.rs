@@ -69,7 +69,7 @@ impl OpenLink {
             cq.set_completion_handler(handler(link, Self::run));
             let on_failure = handler(link, Self::run);
             cq.set_event_handler(move |_| on_failure());
-            let on_renewal = handler(link, |link| link.rejoined.set(Duration::ZERO));
+            let on_renewal = handler(link, |link| link.rejoined.set_deadline(Duration::ZERO));
             membership.set_handler(move |event| {
                 if event == SubnetEvent::Renewed {
                     on_renewal();
@@ -96,7 +96,7 @@ impl OpenLink {
         });
         // A renewal may have come before its handler was there.
         if link.membership.record() != record {
-            link.rejoined.set(Duration::ZERO);
+            link.rejoined.set_deadline(Duration::ZERO);
         }
         link.kick();
         Ok(link)
@@ -107,7 +107,7 @@ impl OpenLink {
     }
 
     pub fn kick(&self) {
-        self.soon.set(Duration::ZERO);
+        self.soon.set_deadline(Duration::ZERO);
     }
 
     fn with_lookups<R>(&self, change: impl FnOnce(&mut BTreeMap<Gid, Task>) -> R) -> R {
@@ -147,7 +147,7 @@ impl OpenLink {
         wanted.into_iter().for_each(|gid| self.look_up(gid));
         match deadline {
             _ if is_stopped => self.kick(),
-            Some(deadline) => self.alarm.set(deadline),
+            Some(deadline) => self.alarm.set_deadline(deadline),
             None => self.alarm.cancel(),
         }
         Ok(())
@@ -171,12 +171,16 @@ impl OpenLink {
     /// its number, which neighbours know us by.
     fn restart(&self) -> Result<(), Error> {
         let (now, lid) = (self.framework().now(), self.port.info().lid);
-        let flushed = self.qp.reset()?;
+        let hca = self.port.hca();
+        let flushed = hca.insist(|| self.qp.reset())?;
         let keys = self.traffic.with(|traffic| {
             (flushed.into_iter()).for_each(|it| traffic.on_completion(now, lid, it));
             traffic.group.keys
         });
-        self.qp.initialize(&keys.attributes(&self.port))?;
+        hca.insist(|| {
+            self.qp
+                .advance(ibtl_core::QpState::Rts, &keys.attributes(&self.port))
+        })?;
         self.traffic.with(Traffic::resume)
     }
 
@@ -208,7 +212,7 @@ impl OpenLink {
             Err(error) => {
                 log::warn!("{:?} cannot use its broadcast group: {error}", self.port);
                 if self.traffic.with(|it| it.closed.is_none()) {
-                    self.rejoined.set(self.framework().now() + PAUSE);
+                    self.rejoined.set_deadline(self.framework().now() + PAUSE);
                 }
                 return;
             }

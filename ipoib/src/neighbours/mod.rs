@@ -26,7 +26,7 @@ pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 /// More than Ethernet's usual 3, because the peer must look up a path before it can answer.
 pub(crate) const REQUESTS: u32 = 5;
 
-/// How many new addresses of one port may await our reply. A flood so displaces no more than these.
+/// How many strangers one port may have, so that its requests alone cannot take the cache over.
 const MOST_STRANGERS_PER_PORT: usize = 8;
 
 /// Between our two announcements (RFC 5227). Switches may learn of a new member after the first.
@@ -59,6 +59,8 @@ struct Entry<P> {
     path: Option<P>,
     inquiry: Option<Inquiry>,
     is_owed_reply: bool,
+    /// It has asked for us, and we have never had a use for it.
+    is_stranger: bool,
     waiting: VecDeque<Vec<u8>>,
     used: Duration,
 }
@@ -135,6 +137,7 @@ impl<P: Clone> Neighbours<P> {
             path: None,
             inquiry: None,
             is_owed_reply: false,
+            is_stranger: true,
             waiting: VecDeque::new(),
             used: now,
         });
@@ -158,6 +161,7 @@ impl<P: Clone> Neighbours<P> {
         let Some(entry) = self.entry(now, ip) else {
             return false;
         };
+        entry.is_stranger = false;
         if entry.inquiry.is_none() && entry.answer.is_none_or(|it| now >= it.time + LIFETIME) {
             entry.inquiry = Some(Inquiry {
                 requests: 1,
@@ -222,8 +226,11 @@ impl<P: Clone> Neighbours<P> {
         }
         let entry = match asks_us {
             _ if !is_host(ip) || ip == self.own.ip => None,
-            true if self.replies_owed_to(lid) < MOST_STRANGERS_PER_PORT => self.entry(now, ip),
-            _ => self.entries.get_mut(&ip),
+            true => {
+                self.limit_strangers(lid, ip);
+                self.entry(now, ip)
+            }
+            false => self.entries.get_mut(&ip),
         };
         let Some(entry) = entry else { return };
         let time = now;
@@ -238,10 +245,16 @@ impl<P: Clone> Neighbours<P> {
         }
     }
 
-    fn replies_owed_to(&self, lid: Lid) -> usize {
-        let owed = self.busy().filter(|(_, entry)| entry.is_owed_reply);
-        owed.filter(|(_, entry)| entry.answer.is_some_and(|it| it.lid == lid))
-            .count()
+    /// If `ip` is new and its port has all the strangers that it may, forgets the oldest of those.
+    fn limit_strangers(&mut self, lid: Lid, ip: Ipv4Addr) {
+        let is_its = |it: &Entry<P>| it.is_stranger && it.answer.is_some_and(|it| it.lid == lid);
+        let strangers = || self.entries.iter().filter(|(_, it)| is_its(it));
+        if !self.entries.contains_key(&ip)
+            && strangers().count() >= MOST_STRANGERS_PER_PORT
+            && let Some((&oldest, _)) = strangers().min_by_key(|(_, it)| it.used)
+        {
+            self.remove(oldest);
+        }
     }
 
     /// The ports to which something waits to be sent, for want of a path. Some may repeat.

@@ -269,6 +269,10 @@ fn requests_from_many_addresses_of_one_port_displace_no_neighbour_in_use() {
             Lid::new(66),
             &Arp::request(host(number), host(1).ip),
         );
+        if number < 100 {
+            find_paths(&mut cache);
+            assert_eq!(sent(&mut cache).len(), 1);
+        }
     }
     let way = (host(2).link.gid(), host(2).link.qpn());
     assert_eq!(cache.route(INTERVAL, host(2).ip, &[0]), Some(way));

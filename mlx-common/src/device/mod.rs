@@ -188,11 +188,16 @@ impl<H: Host> Device<H> {
     /// Control: finishes what drops have left. What the firmware refuses is left for the next time.
     pub fn tidy(&self) {
         let retired = core::mem::take(&mut *self.retired.lock(self.host()));
+        let mut refusal = None;
         for entry in retired {
             if let Err((entry, error)) = self.remove_key(entry) {
                 self.retired.lock(self.host()).push(entry);
-                log::debug!("a key stays with the card for now: {error}");
+                refusal = Some(error);
             }
+        }
+        // Only now, because a logger may unwind.
+        if let Some(error) = refusal {
+            log::debug!("a key stays with the card for now: {error}");
         }
         self.chip.trim();
     }

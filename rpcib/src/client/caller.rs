@@ -13,8 +13,8 @@ use super::exchange::ROLES;
 use super::table::{Link, Record, Table};
 use super::ticket::Ticket;
 use super::upkeep::Upkeep;
-use crate::adapters::Site;
 use crate::pool::{Pool, Side};
+use crate::site::Site;
 use crate::{Error, Peer};
 
 /// The least time between two looks for overdue calls, each of which walks them all.
@@ -46,6 +46,7 @@ impl Side for Caller {
 
     fn fail(&self, error: ibtl_core::Error) {
         self.with(|table| {
+            table.failure = Some(error);
             for index in table.by_name.clone().into_values() {
                 table.cut(index, &error.into());
                 table.fail_calls(index, &error.into());
@@ -66,6 +67,7 @@ impl Caller {
             calls: Slab::new(),
             next_xid: (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32,
             sweep: None,
+            failure: None,
             woken: VecDeque::new(),
         };
         let caller = Arc::new_cyclic(|caller: &Weak<Self>| {
@@ -113,6 +115,9 @@ impl Caller {
         let now = self.site.framework().now();
         let deadline = now.saturating_add(timeout);
         self.with(|table| {
+            if let Some(error) = table.failure {
+                return Err(Error::Disconnected(error.into()));
+            }
             let index = match table.by_name.get(&peer.name) {
                 Some(&index) => index,
                 None => self.add_link(table, peer)?,
@@ -131,7 +136,7 @@ impl Caller {
             table.admit(index);
             // Most calls find an earlier time set, and so cost no timer.
             if table.sweep.is_none_or(|it| deadline < it) {
-                self.timer.set(*table.sweep.insert(deadline));
+                self.timer.set_deadline(*table.sweep.insert(deadline));
             }
             Ok(Ticket::new(self, id))
         })
@@ -176,7 +181,7 @@ impl Caller {
         let now = self.site.framework().now();
         self.with(|table| {
             table.sweep = table.expire(now).map(|it| it.max(now + SWEEP_INTERVAL));
-            table.sweep.inspect(|&time| self.timer.set(time));
+            table.sweep.inspect(|&time| self.timer.set_deadline(time));
         });
     }
 }

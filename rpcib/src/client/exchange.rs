@@ -200,7 +200,7 @@ impl<'e, 'a> Exchange<'e, 'a> {
         let written =
             returned(lists.writes.first().copied(), self.offered.write)?.min(self.sink_len);
         let message = match (prefix.kind, returned(lists.reply, self.offered.reply)?) {
-            (kind::MSG, 0) => from.remaining(),
+            (kind::MSG, 0) => from.rest(),
             (kind::NOMSG, len @ 1..) => &self.long_reply[..len],
             _ => return Err(xdr::Error::Invalid("the Reply chunk").into()),
         };

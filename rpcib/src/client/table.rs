@@ -23,6 +23,8 @@ pub(super) struct Table {
     pub next_xid: u32,
     /// When the timer next looks for overdue calls.
     pub sweep: Option<Duration>,
+    /// Why it takes no more completions, and so no more calls.
+    pub failure: Option<ibtl_core::Error>,
     /// To be woken once the lock is let go.
     pub woken: VecDeque<Waker>,
 }
@@ -244,7 +246,7 @@ impl Table {
         }
     }
 
-    /// Settles the calls of a connection whose queue pair has been reset.
+    /// Settles the calls of a connection of which no completion will be taken any more.
     pub fn write_off(&mut self, index: usize) {
         for id in 0..self.calls.capacity() {
             if let Some(call) = self.calls.get_mut(id).filter(|it| it.link == index) {

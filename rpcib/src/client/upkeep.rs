@@ -12,9 +12,9 @@ use ibtl_core::sync::race;
 
 use super::Caller;
 use super::table::{Open, Table};
-use crate::adapters::Site;
 use crate::credit::Window;
 use crate::pool::{READ_DEPTH, Side, register};
+use crate::site::Site;
 use crate::sizes::Sizes;
 use crate::{Error, Peer};
 

@@ -212,9 +212,9 @@ const TOO_MANY_CHUNKS: Error = Error::Invalid("the number of chunks");
 
 impl<'a> Lists<'a> {
     fn read_list(&mut self, from: &mut Decoder<'a>) -> Result<(), Error> {
-        let mut chunk_start = from.remaining();
+        let mut chunk_start = from.rest();
         loop {
-            let entry_start = from.remaining();
+            let entry_start = from.rest();
             if !from.get::<bool>()? {
                 return Ok(());
             }
@@ -227,7 +227,7 @@ impl<'a> Lists<'a> {
                 true => _ = self.reads.pop(),
                 false => chunk_start = entry_start,
             }
-            let entries = &chunk_start[..chunk_start.len() - from.remaining().len()];
+            let entries = &chunk_start[..chunk_start.len() - from.rest().len()];
             let chunk = Chunk {
                 entries,
                 stride: READ_SIZE,

@@ -23,7 +23,7 @@ pub enum Auth {
 }
 
 /// A user of a Unix machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuthSys {
     stamp: u32,
     machine: ArrayVec<u8, MAX_MACHINE>,
@@ -33,6 +33,17 @@ pub struct AuthSys {
 }
 
 impl AuthSys {
+    /// User 0 and group 0 of a machine with no name.
+    pub fn root() -> Self {
+        Self {
+            stamp: 0,
+            machine: ArrayVec::new(),
+            uid: 0,
+            gid: 0,
+            groups: ArrayVec::new(),
+        }
+    }
+
     /// The machine's name has at most 255 bytes, and there are at most 16 further groups.
     pub fn new(machine: &[u8], uid: u32, gid: u32, groups: &[u32]) -> Result<Self, crate::Error> {
         let too_long = |what| move |_| crate::Error::InvalidArgument(what);

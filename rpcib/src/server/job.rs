@@ -8,11 +8,11 @@ use core::ops::Range;
 use arrayvec::ArrayVec;
 use ibtl_core::{Buffer, RemoteAddress, Task};
 
-use crate::adapters::Site;
 use crate::bulk::room_for;
 use crate::header::{Chunk, Lists, MAX_CHUNKS, Prefix, Refusal, VERSION, kind};
 use crate::program::Fetched;
 use crate::results::Offer;
+use crate::site::Site;
 use crate::xdr::{self, Decoder, Encoder};
 use crate::{Bulk, Programs, Results};
 
@@ -49,7 +49,7 @@ impl<'a> Arrival<'a> {
         let len = if is_long {
             lists.reads[0].1.len()
         } else {
-            from.remaining().len()
+            from.rest().len()
         };
         for &(position, chunk) in &lists.reads[usize::from(is_long)..] {
             if position < end || position - taken_out > len {
@@ -69,7 +69,7 @@ impl<'a> Arrival<'a> {
         let reply_room = lists.reply.map_or(0, |it| it.len().min(max_message));
         Ok(Self {
             lists,
-            inline: from.remaining(),
+            inline: from.rest(),
             is_long,
             rooms,
             reply_room,

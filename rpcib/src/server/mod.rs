@@ -16,7 +16,7 @@ use ibtl_core::{Hca, Task};
 
 pub(crate) use responder::Responder;
 
-use crate::adapters::Site;
+use crate::site::Site;
 use crate::{Error, Programs, Transport};
 
 /// Serves programs at one port of every adapter. Dropping it closes its connections.
@@ -92,7 +92,11 @@ impl Service {
         let site = &responder.site;
         let listener = site
             .cm
-            .listen(ServiceId::tcp(self.port), site.limits.server.connections)?;
+            .listen(ServiceId::tcp(self.port), site.limits.server.connections);
+        let listener = listener.map_err(|error| match error {
+            ibcm::Error::ServiceInUse(_) => Error::PortInUse(self.port),
+            _ => error.into(),
+        })?;
         let accepting =
             responder::accept_all(Arc::downgrade(responder), Arc::clone(self), listener);
         let mut seat = Some(Seat {

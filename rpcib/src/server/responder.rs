@@ -13,8 +13,8 @@ use super::Service;
 use super::link::Visitor;
 use super::table::Table;
 use crate::Error;
-use crate::adapters::Site;
 use crate::pool::{Pool, READ_DEPTH, Side, register};
+use crate::site::Site;
 use crate::sizes::Sizes;
 
 /// The pool, the completion queue and the connections of an adapter's servers. The last to stop frees it.
@@ -82,8 +82,7 @@ impl Responder {
         service: &Arc<Service>,
         request: ibcm::Request,
     ) -> Result<(), Error> {
-        let (ip, (_, served_reads)) = (request.ip(), request.read_depths());
-        let ip = ip.filter(|_| served_reads > 0);
+        let ip = request.ip().filter(|_| request.peer_responder_depth() > 0);
         let ip = ip.ok_or(Error::InvalidArgument("the client serves no RDMA reads"))?;
         let sizes = Sizes::agree(self.site.limits.inline_size, request.private_data());
         let create_qp = || {

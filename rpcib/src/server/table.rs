@@ -15,11 +15,11 @@ use super::Responder;
 use super::job::{Arrival, Job};
 use super::link::{Link, Visitor};
 use crate::Error;
-use crate::adapters::Site;
 use crate::credit::Grant;
 use crate::header::Prefix;
 use crate::pool::Pool;
 use crate::program::at_once;
+use crate::site::Site;
 use crate::xdr::Encoder;
 
 /// Beyond its first call, one connection gets no more than this fraction of the server's memory.
@@ -39,8 +39,8 @@ pub(super) struct Table {
     memory: usize,
     /// The same, for each port that has any.
     memory_by_port: BTreeMap<Lid, usize>,
-    /// Links whose next call waits for memory, in order.
-    starved: VecDeque<usize>,
+    /// Links whose next call waits for memory, in order, each with that call's cost.
+    starved: VecDeque<(usize, usize)>,
 }
 
 impl Table {
@@ -101,7 +101,7 @@ impl Table {
         self.begin_calls(index);
     }
 
-    /// Forgets a link whose queue pair has been reset.
+    /// Forgets a link of which no completion will be taken any more.
     pub fn remove_link(&mut self, index: usize) {
         for id in 0..self.jobs.len() {
             if self.jobs[id].link == Some(index) {
@@ -111,7 +111,7 @@ impl Table {
         let link = self.links.remove(index);
         link.arrivals.into_iter().for_each(|it| self.pool.put(it));
         link.grant.close(&mut self.pool.ledger);
-        self.starved.retain(|&it| it != index);
+        self.starved.retain(|it| it.0 != index);
         self.feed_starved();
     }
 
@@ -157,13 +157,29 @@ impl Table {
         }
     }
 
-    /// The first that is not held back by its own port's share: its place, its index and its cost.
+    /// The place, index and cost of the first whose port is not held back by its share. The links of
+    /// one port keep their order, or its small calls would starve a large one.
     fn next_starved(&self) -> Option<(usize, usize, usize)> {
-        self.starved.iter().enumerate().find_map(|(place, &index)| {
+        let mut held_back = Vec::new();
+        for (place, &(index, cost)) in self.starved.iter().enumerate() {
             let link = &self.links[index];
-            let cost = link.arrivals.front().map_or(0, |it| self.cost(it));
-            (link.is_cut || !self.exceeds_port_share(link, cost)).then_some((place, index, cost))
-        })
+            if held_back.contains(&link.visitor.lid) {
+                continue;
+            } else if !self.exceeds_port_share(link, cost) {
+                return Some((place, index, cost));
+            }
+            held_back.push(link.visitor.lid);
+        }
+        None
+    }
+
+    /// Whether a new call of `link` has to queue up for its memory.
+    fn must_wait(&self, link: &Link, cost: usize) -> bool {
+        let is_of_its_port = |it: &(usize, usize)| self.links[it.0].visitor.lid == link.visitor.lid;
+        cost > self.site.limits.server_memory - self.memory
+            || self.exceeds_port_share(link, cost)
+            || self.starved.iter().any(is_of_its_port)
+            || self.next_starved().is_some()
     }
 
     fn exceeds_port_share(&self, link: &Link, cost: usize) -> bool {
@@ -202,13 +218,9 @@ impl Table {
             if is_greedy || !link.grant.can_begin() {
                 return;
             }
-            if cost > 0
-                && (cost > budget - self.memory
-                    || self.exceeds_port_share(link, cost)
-                    || self.next_starved().is_some())
-            {
+            if cost > 0 && self.must_wait(link, cost) {
                 self.links[index].is_starved = true;
-                return self.starved.push_back(index);
+                return self.starved.push_back((index, cost));
             }
             self.begin_call(index, cost);
         }

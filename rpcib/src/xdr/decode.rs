@@ -17,7 +17,7 @@ pub trait Decode<'a>: Sized {
     fn decode_all(from: &mut Decoder<'a>) -> Result<Vec<Self>, Error> {
         let count = from.count(usize::MAX)?;
         // The peer's count must not decide what is allocated.
-        if count > from.remaining().len() / UNIT {
+        if count > from.rest().len() / UNIT {
             return Err(Error::Truncated);
         }
         (0..count).map(|_| from.get()).collect()
@@ -109,7 +109,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The inline bytes that have not been read.
-    pub fn remaining(&self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
 

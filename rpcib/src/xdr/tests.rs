@@ -86,7 +86,7 @@ proptest! {
         xdr(&bytes);
         let mut from = Decoder::new(&bytes);
         prop_assert_eq!(from.get(), Ok(value));
-        prop_assert!(from.remaining().is_empty());
+        prop_assert!(from.rest().is_empty());
     }
 
     #[test]

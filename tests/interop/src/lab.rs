@@ -87,7 +87,7 @@ struct Machine {
 
 impl Machine {
     fn drivers(&self) -> impl Iterator<Item = Driver> {
-        let all = Chip::ALL.iter().map(|&chip| driver(chip));
+        let all = Chip::ONE_PER_DRIVER.iter().map(|&chip| driver(chip));
         all.filter(|one| self.chips.iter().any(|&chip| driver(chip) == *one))
     }
 

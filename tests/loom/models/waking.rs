@@ -43,7 +43,7 @@ fn a_thread_that_is_turned_away_from_deferred_work_gets_its_turn() {
         let stepped = count.clone();
         let timer = framework.timer(move || step(stepped.clone()));
         let other = spawn_with(&framework, |framework| framework.run_deferred());
-        timer.set(Duration::ZERO);
+        timer.set_deadline(Duration::ZERO);
         framework.block_on(reaches(&count, 1)).unwrap();
         other.join().unwrap();
     });
@@ -92,10 +92,10 @@ fn a_timer_fires_after_the_later_of_two_settings() {
         }));
         let [asked, served] = &*counts;
         asked.store(1, Ordering::Relaxed);
-        let other = spawn_with(&timer, |timer| timer.set(Duration::ZERO));
+        let other = spawn_with(&timer, |timer| timer.set_deadline(Duration::ZERO));
         framework.run_deferred();
         asked.store(2, Ordering::Relaxed);
-        timer.set(Duration::ZERO);
+        timer.set_deadline(Duration::ZERO);
         other.join().unwrap();
         framework.run_deferred();
         assert_eq!(served.load(Ordering::Relaxed), 2);

@@ -14,7 +14,7 @@ use crate::rig::{Rig, attach, on_each_card, register};
 
 #[test]
 fn a_teardown_returns_every_page_without_a_reset_whatever_the_firmware_reserves() {
-    for (&chip, seed) in Chip::MODELS
+    for (&chip, seed) in Chip::ALL
         .iter()
         .flat_map(|chip| (0..8).map(move |n| (chip, n)))
     {
@@ -182,7 +182,7 @@ fn with_an_object_left_a_shut_down_resets_the_card_and_later_verbs_are_refused()
 
 #[test]
 fn commands_end_by_each_kind_of_interrupt_and_by_none() {
-    for &chip in Chip::MODELS {
+    for &chip in Chip::ALL {
         for signalling in [Signalling::Msix, Signalling::Intx, Signalling::Polled] {
             let rig = Rig::new(chip, signalling, 0);
             let adapter: Arc<dyn Adapter> = rig.attach().into();

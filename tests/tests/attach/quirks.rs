@@ -179,6 +179,7 @@ fn an_adapter_that_would_not_stop_is_dropped_without_a_wait() {
         // It answers again, so another reset would take its second.
         rig.host.fabric().lock().card(rig.host.card()).reset();
         assert_eq!(rig.timed(|| drop(hca)).1, std::time::Duration::ZERO);
+        assert_eq!(Arc::strong_count(&host), 1);
     });
 }
 
@@ -250,7 +251,7 @@ fn queries(chip: Chip) -> [(Opcode, std::ops::Range<usize>); 4] {
 }
 
 fn sweep(width: usize, values: &[u8]) {
-    for &chip in Chip::MODELS {
+    for &chip in Chip::ALL {
         let mut outcomes = Vec::new();
         for (query, bytes) in queries(chip) {
             for at in bytes.step_by(width) {

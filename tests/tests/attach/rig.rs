@@ -20,7 +20,7 @@ pub struct Rig {
 
 /// Runs `test` on each model.
 pub fn on_each_card(test: impl Fn(&Rig)) {
-    for &chip in Chip::MODELS {
+    for &chip in Chip::ALL {
         test(&Rig::new(chip, Signalling::Msix, 0));
     }
 }

@@ -163,7 +163,7 @@ fn is_the_fabrics_doing(trouble: &Trouble) -> bool {
 /// Runs one kind of traffic through a fabric that changes a byte of each long payload and mends both
 /// CRCs, which nothing in the stack can notice.
 fn tamper_with(kind: Kind) {
-    let testbed = traffic::testbed(0, Chip::ALL, Signalling::Msix);
+    let testbed = traffic::testbed(0, Chip::ONE_PER_DRIVER, Signalling::Msix);
     let (sides, totals) = (Side::of_each(&testbed), Totals::new());
     let (to_tamperer, held) = std::sync::mpsc::channel();
     let ports = [0, 1].map(|it| {

@@ -7,7 +7,7 @@ use ibtl_tests::Heap;
 #[test]
 fn a_dropped_queue_waits_for_heap_and_neither_fails_its_adapter_nor_leaks() {
     const DEPTH: usize = 4000;
-    for (&chip, is_detached) in Chip::ALL
+    for (&chip, is_detached) in Chip::ONE_PER_DRIVER
         .iter()
         .flat_map(|chip| [(chip, false), (chip, true)])
     {
@@ -45,7 +45,7 @@ fn a_dropped_queue_waits_for_heap_and_neither_fails_its_adapter_nor_leaks() {
 #[test]
 fn a_reset_needs_heap_for_one_list_of_its_requests() {
     const DEPTH: usize = 1000;
-    for &chip in Chip::ALL {
+    for &chip in Chip::ONE_PER_DRIVER {
         let testbed = Testbed::builder().unmanaged().build([chip]).unwrap();
         let hca = testbed.node(0).hca();
         let (pd, cq) = (hca.create_pd().unwrap(), hca.create_cq(8).unwrap());

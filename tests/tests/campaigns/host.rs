@@ -48,7 +48,7 @@ fn seeds() -> Vec<u64> {
         let seeds = move |(what, count)| (0..count).map(move |n| (chip * 10 + what) * 10_000 + n);
         counts.into_iter().flat_map(seeds)
     };
-    (0..Chip::MODELS.len() as u64).flat_map(of_chip).collect()
+    (0..Chip::ALL.len() as u64).flat_map(of_chip).collect()
 }
 
 fn case(seed: u64, totals: &Totals) {
@@ -93,7 +93,10 @@ struct Life {
 impl Life {
     /// With the victim's card detached.
     fn new(seed: u64, chip: u64) -> Self {
-        let chips = [Chip::ALL[chip as usize % 2], Chip::MODELS[chip as usize]];
+        let chips = [
+            Chip::ONE_PER_DRIVER[chip as usize % 2],
+            Chip::ALL[chip as usize],
+        ];
         let signalling = [Signalling::Msix, Signalling::Intx][(seed + chip) as usize % 2];
         let testbed = traffic::testbed(seed, &chips, signalling);
         testbed.node(VICTIM).detach().unwrap();

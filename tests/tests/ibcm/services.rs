@@ -53,8 +53,9 @@ fn a_datagram_service_is_found_refused_or_unknown_whichever_message_is_lost() {
         let mut offered = DatagramService::new(Qpn::new(0x123), QKey::new(0x456));
         offered.private_data = vec![3; 136];
         let answer = offered.clone();
-        let listener = rig.server.offer_datagram_service(service, move |ip, data| {
-            (ip == Some(header()) && data.starts_with(b"please")).then(|| answer.clone())
+        let listener = rig.server.offer_datagram_service(service, move |it| {
+            (it.ip() == Some(header()) && it.private_data().starts_with(b"please"))
+                .then(|| answer.clone())
         });
         let find = |data: &[u8]| {
             let options = Options::new().ip(header()).private_data(data);
@@ -80,5 +81,26 @@ fn a_datagram_service_is_found_refused_or_unknown_whichever_message_is_lost() {
         );
         rig.tap(|_| false);
         assert_eq!(find(b"please"), Err(Error::TimedOut));
+    });
+}
+
+#[test]
+fn a_datagram_service_learns_who_asks_and_by_which_port() {
+    across_chips(|rig| {
+        let service = ServiceId::new(7);
+        let _listener = rig.server.offer_datagram_service(service, |it| {
+            let key = u32::from(it.pkey().get()) << 16 | u32::from(it.peer_lid().get());
+            Some(DatagramService::new(
+                Qpn::new(it.port().number().into()),
+                QKey::new(key),
+            ))
+        });
+        for port in 1..=2 {
+            let (path, options) = (rig.path(port), Options::new());
+            let finding = rig.client.find_datagram_service(&path, service, &options);
+            let found = rig.testbed.block_on(finding).unwrap();
+            let key = 0xffff << 16 | u32::from(path.source_lid().get());
+            assert_eq!((found.qpn.get(), found.qkey.get()), (port.into(), key));
+        }
     });
 }

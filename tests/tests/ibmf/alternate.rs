@@ -1,8 +1,9 @@
 //! Alternate queue pairs.
 
-use ibmf::mad::{Method, PKeyTable};
+use ibmf::mad::{Mad, Method, PKeyTable};
 use ibmf::{Address, AlternateQp, Error, Framing, Message, Port};
 use ibtl_core::{QpAttributes, SendRequest, Transport};
+use ibtl_sim::CardFault;
 use ibtl_wire::{PKey, QKey};
 
 use crate::rig::*;
@@ -148,5 +149,47 @@ fn datagrams_that_are_no_mads_are_dropped_and_do_no_harm() {
         assert_eq!(server.counters().unsolicited, 1);
         // The card itself drops the one that is too long.
         assert_eq!(rig.far.counters().dropped, 4);
+    });
+}
+
+#[test]
+fn it_is_closed_when_another_partition_takes_the_place_of_its_own() {
+    across_chips(|rig| {
+        let [ours, other] = [0x8005, 0x8006].map(PKey::new);
+        let set_table = |second| {
+            let mut set = Mad::set(0, &PKeyTable::from_iter([PKey::DEFAULT, second]));
+            assert_eq!(rig.near.hca().process_mad(1, None, &mut set), Ok(true));
+            rig.testbed.run_until_idle();
+        };
+        set_table(ours);
+        let qp = rig
+            .near
+            .create_alternate_qp(Framing::Mad, ours, KEY)
+            .unwrap();
+        set_table(other);
+        let sent = qp.send(&rig.to_far(), mad(Method::SEND, 0));
+        assert_eq!(sent.err(), Some(Error::NotInPartition(ours)));
+    });
+}
+
+#[test]
+fn it_goes_on_sending_whichever_command_of_a_change_of_keys_is_refused() {
+    across_chips(|rig| {
+        let ([client, server], to) = pair(rig, Framing::Mad);
+        let (heard, node) = (listen(&server), rig.testbed.node(0));
+        for after in 0.. {
+            let before = node.hca().counters().failed_commands;
+            node.inject(CardFault::FailedCommand { after, status: 3 });
+            let changed = client.modify(PKey::DEFAULT, QKey::new(after));
+            let has_struck = node.hca().counters().failed_commands > before;
+            while !has_struck && node.hca().query_port(1).is_ok() {}
+            client.send(&to, mad(Method::SEND, 0)).unwrap();
+            rig.testbed.run_until_idle();
+            assert_eq!(heard.take().len(), 1, "{after}: {changed:?}");
+            if !has_struck {
+                assert!(after > 2);
+                break;
+            }
+        }
     });
 }

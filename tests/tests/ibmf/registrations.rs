@@ -204,6 +204,70 @@ fn everything_is_registered_again_after_a_restart_or_a_lost_link() {
     });
 }
 
+#[test]
+fn a_removal_that_goes_unanswered_is_tried_again_but_not_for_ever() {
+    across_chips(|rig| {
+        let administrator = Administrator::start(rig);
+        for (silence, later) in [(30, vec![WITHDRAW]), (200, vec![])] {
+            let offered = rig.testbed.block_on(administrator.sa.offer(&service(0)));
+            administrator.answer(|_| None);
+            drop(offered.unwrap());
+            rig.testbed.run_for(Duration::from_secs(silence));
+            administrator.take_summary();
+            administrator.answer(saying(Status::SUCCESS));
+            rig.testbed.run_for(Duration::from_secs(60));
+            assert_eq!(administrator.take_summary(), later);
+        }
+    });
+}
+
+#[test]
+fn a_holder_that_can_create_a_lost_group_does_so_for_all() {
+    across_chips(|rig| {
+        let administrator = Administrator::start(rig);
+        let bare = rig.testbed.block_on(administrator.sa.join(GROUP)).unwrap();
+        administrator.answer(|it| match it.components().contains(MulticastMember::QKEY) {
+            true => saying(Status::SUCCESS)(it),
+            false => saying(Status::TOO_FEW_COMPONENTS)(it),
+        });
+        let restart = || {
+            rig.change_port(|info| info.set_client_reregister(true));
+            rig.testbed.run_for(Duration::from_secs(5));
+        };
+        restart();
+        assert!(!bare.is_registered());
+        let record = bare.record();
+        let creating = administrator.sa.join_with(&record, MulticastMember::QKEY);
+        let _creator = rig.testbed.block_on(creating).unwrap();
+        assert!(bare.is_registered());
+        restart();
+        assert!(bare.is_registered());
+    });
+}
+
+#[test]
+fn a_group_lid_that_follows_an_outdated_answer_is_announced() {
+    across_chips(|rig| {
+        let (administrator, events) = (Administrator::start(rig), Log::default());
+        let membership = rig.testbed.block_on(administrator.sa.join(GROUP)).unwrap();
+        membership.set_handler(events.recorder());
+        administrator.answer(|_| None);
+        for _ in 0..2 {
+            rig.change_port(|info| info.set_client_reregister(true));
+            rig.testbed.run_for(Duration::from_millis(500));
+        }
+        let mut lids = 0xc005..;
+        administrator.answer(move |it| giving_group_lid(lids.next()?)(it));
+        rig.testbed.run_for(Duration::from_secs(5));
+        assert_eq!(membership.record().lid().get(), 0xc006);
+        let renewed = SubnetEvent::Renewed;
+        assert_eq!(
+            events.take(),
+            [SubnetEvent::Lapsed, renewed.clone(), renewed]
+        );
+    });
+}
+
 fn report(trap: u16, fill: impl FnOnce(&mut Notice) -> &mut Notice) -> Mad {
     let mut mad = Mad::new(Class::SUBNET_ADMINISTRATION, Method::REPORT, Notice::ID, 0);
     mad.set_attribute(fill(

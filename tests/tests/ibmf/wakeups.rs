@@ -31,9 +31,9 @@ fn a_call_that_was_preempted_does_not_withdraw_a_later_one() {
     let (worker, rival) = (framework.clone(), timer.clone());
     *scheduler.0.lock().unwrap() = Some(Box::new(move || {
         worker.run_deferred();
-        rival.set(Duration::ZERO);
+        rival.set_deadline(Duration::ZERO);
     }));
-    timer.set(Duration::ZERO);
+    timer.set_deadline(Duration::ZERO);
     assert_eq!(calls.load(Ordering::Relaxed), 1);
     framework.run_deferred();
     assert_eq!(calls.load(Ordering::Relaxed), 2);

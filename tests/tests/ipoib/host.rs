@@ -2,9 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use ibmf::Error;
 use ibtl_core::Task;
-use ipoib::Link;
+use ipoib::{Error, Link};
 use smoltcp::iface::{Interface, SocketHandle, SocketSet};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::socket::{icmp, tcp};

@@ -70,7 +70,7 @@ fn a_detach_ends_those_who_wait() {
         testbed.node(1).detach().unwrap();
         testbed.run_until_idle();
         let gone = Error::Verb(ibtl_core::Error::AdapterGone);
-        assert_eq!(outcome.try_recv(), Ok(Err(gone)));
+        assert_eq!(outcome.try_recv(), Ok(Err(gone.into())));
         assert_eq!(
             (resolve(testbed, &far, NEAR), far.is_up()),
             (Err(gone), false)
@@ -83,11 +83,12 @@ fn a_failed_card_ends_those_who_wait() {
     on_each_chip(|testbed| {
         let (_near, far) = both(testbed);
         testbed.node(1).inject(CardFault::Catastrophe);
-        let error = testbed.block_on(far.readable()).unwrap_err();
-        assert!(matches!(error, Error::Verb(_)), "{error}");
+        let Err(ipoib::Error::Verb(error)) = testbed.block_on(far.readable()) else {
+            panic!("it has not failed with its card");
+        };
         assert_eq!(
             (resolve(testbed, &far, NEAR), far.is_up()),
-            (Err(error), false)
+            (Err(error.into()), false)
         );
     });
 }
@@ -98,6 +99,22 @@ fn a_foreign_partition_is_refused() {
         let mut config = config(NEAR);
         config.pkey = PKey::new(0x8123);
         let link = testbed.block_on(Link::open(testbed.node(0).port(1), &config));
-        assert_eq!(link.unwrap_err(), Error::NotInPartition(config.pkey));
+        assert_eq!(link.unwrap_err(), Error::NotInPartition(config.pkey).into());
+    });
+}
+
+#[test]
+fn a_failed_completion_queue_ends_the_link_and_another_takes_its_place() {
+    on_each_chip(|testbed| {
+        let (near, far) = both(testbed);
+        // Management makes its own queue anew, and the next link needs it.
+        for qpn in [far.address().qpn(), ibtl_core::Qpn::GSI] {
+            (testbed.node(1)).inject(CardFault::FailedCompletionQueue { port: 1, qpn });
+        }
+        let failed = ibtl_core::Error::CqFailed.into();
+        assert_eq!(testbed.block_on(far.readable()), Err(failed));
+        drop(far);
+        let far = open(testbed, 1, &config(FAR));
+        assert_eq!(resolve(testbed, &far, NEAR), Ok(near.address().gid()));
     });
 }

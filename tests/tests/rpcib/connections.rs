@@ -204,3 +204,15 @@ fn the_servers_of_an_adapter_share_a_pool_and_stop_one_by_one() {
     rig.server = Some(rig.far.listen(PORT, programs()).unwrap());
     assert_eq!(rig.run(echo(&third, b"x")), Ok(()));
 }
+
+#[test]
+fn a_port_has_one_server() {
+    let rig = Rig::new(ACROSS[0]);
+    let other = Transport::new(rig.node(1).cm(), &Limits::default()).unwrap();
+    for rpc in [&rig.far, &other] {
+        assert_eq!(
+            rpc.listen(PORT, programs()).unwrap_err(),
+            Error::PortInUse(PORT)
+        );
+    }
+}

@@ -120,3 +120,31 @@ fn long_calls_wait_for_the_servers_memory() {
     let buffers = rig.node(1).host().allocations() - before;
     assert!((2..=4).contains(&buffers), "{buffers} long buffers");
 }
+
+#[test]
+fn small_calls_of_a_port_do_not_starve_its_large_one() {
+    const SMALL: usize = 16 << 10;
+    let small = limits(|it| (it.max_message, it.server_memory) = (64 << 10, 256 << 10));
+    let rig = Rig::with(ACROSS[0], &limits(|it| it.client.credits = 80), &small);
+    let clients = [1, 2, 3, 4, 5].map(|port| rig.client_from(port));
+    clients
+        .iter()
+        .for_each(|it| rig.run(echo(it, b"x")).unwrap());
+    let (order, rig) = (std::cell::RefCell::new(Vec::new()), &rig);
+    // Four connections keep the port's share full. The fifth's call comes in the middle.
+    let calls = (0..201).map(async |index| {
+        let (client, len) = match index {
+            200 => (&clients[4], 3 * SMALL),
+            _ => (&clients[index % 4], SMALL - 8),
+        };
+        while index == 200 && order.borrow().len() < 20 {
+            let pause = std::time::Duration::from_micros(10);
+            rig.node(0).framework().sleep(pause).await;
+        }
+        rig.reverse(client, len, 0).await.unwrap();
+        order.borrow_mut().push(index);
+    });
+    rig.run(all(calls));
+    let place = order.borrow().iter().position(|&it| it == 200).unwrap();
+    assert!(place < 100, "{place}");
+}

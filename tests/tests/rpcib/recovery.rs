@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use ibtl_core::Qpn;
-use ibtl_sim::CardFault;
+use ibtl_sim::{CardFault, Chip, Testbed};
 use ibtl_wire::packet::Packet;
 use rpcib::*;
 
@@ -35,7 +35,7 @@ fn a_failed_completion_queue_is_replaced_in_the_same_domain() {
         for _ in 0..2 {
             let qpn = queue_pair_of(&rig, &client, node);
             rig.node(node)
-                .inject(CardFault::FailedCompletionQueue { qpn });
+                .inject(CardFault::FailedCompletionQueue { port: 1, qpn });
             let lost = rig.run(echo(&client, b"x")).unwrap_err();
             assert!(lost.is_connection_lost(), "{lost:?}");
             rig.run(rig.reverse(&client, 5000, 1)).unwrap();
@@ -47,7 +47,10 @@ fn a_failed_completion_queue_is_replaced_in_the_same_domain() {
 
 #[test]
 fn a_connection_whose_reset_the_card_refuses_harms_no_later_one() {
-    for (chips, refusals) in ACROSS.into_iter().flat_map(|it| [(it, 1), (it, 3)]) {
+    for (chips, refusals) in ACROSS
+        .into_iter()
+        .flat_map(|it| [(it, 1), (it, 3), (it, 4)])
+    {
         // With one credit, a leak of anything stops the next call.
         let one = limits(|it| it.client = PoolSize::new(1, 1));
         let rig = Rig::with(chips, &one, &Limits::default());
@@ -84,5 +87,28 @@ fn the_first_call_after_either_sides_reset_succeeds_though_many_numbers_are_stal
             .unwrap();
         rig.run(echo(&rig.client_from(7), b"x")).unwrap();
         assert_eq!((rig.near.connection_count(), rig.served()), (1, 1));
+    }
+}
+
+#[test]
+fn a_server_goes_on_when_the_card_will_not_reset_a_connection_that_makes_way() {
+    for [far, other] in ACROSS {
+        let two = limits(|it| it.server = PoolSize::new(2, 2));
+        let testbed = Testbed::new([Chip::Hermon, far, other]).unwrap();
+        let rig = Rig::on(testbed, &Limits::default(), &two);
+        (1..=2).for_each(|port| rig.run(echo(&rig.client_from(port), b"x")).unwrap());
+        let rpc = Transport::new(rig.node(2).cm(), &two).unwrap();
+        let newcomer = rpc.client(rig.peer());
+        // The server then has an address handle for it, and needs no command before the reset.
+        let stranger = rpc.client(rig.peer().port(RAW_PORT));
+        rig.run(echo(&stranger, b"x")).unwrap_err();
+        let (after, status) = (0, BAD_PARAMETER);
+        (0..3).for_each(|_| {
+            rig.node(1)
+                .inject(CardFault::FailedCommand { after, status })
+        });
+        rig.run(echo(&newcomer, b"x")).unwrap_err();
+        rig.run(echo(&newcomer, b"x")).unwrap();
+        assert_eq!(rig.served(), 1);
     }
 }

@@ -54,7 +54,11 @@ pub fn programs() -> Programs {
             LIST => _ = results.put(pattern(from.get::<u32>()? as usize)),
             WHO => match request.auth() {
                 Auth::Sys(user) => {
-                    _ = results.put((user.uid(), user.groups(), u32::from(request.peer().port())))
+                    _ = results.put((
+                        user.uid(),
+                        user.groups(),
+                        u32::from(request.source().port()),
+                    ))
                 }
                 _ => return Err(Fault::TOO_WEAK),
             },

@@ -204,7 +204,7 @@ fn a_client_gives_up_waiting_for_deferred_work_that_waits_for_it(rig: &Rig) {
     let has_started = std::sync::Mutex::new(has_started);
     let _registration = framework.add_client(Arc::new(Listener(move |told| {
         if let Told::Detaching { .. } = told {
-            timer.set(Duration::ZERO);
+            timer.set_deadline(Duration::ZERO);
             has_started.lock().unwrap().recv().unwrap();
             waited(inner.block_on(inner.sleep(Duration::from_secs(3600))));
         }
@@ -224,8 +224,15 @@ fn a_change_whose_event_is_lost_is_found_though_the_cache_has_it_already(rig: &R
     // A manager's Set has the port read again.
     let mut set = Mad::set(0, &mad::PKeyTable::from_iter([PKey::DEFAULT]));
     assert_eq!(spy.hca.process_mad(2, None, &mut set), Ok(true));
+    // The first look after the loss is refused, as often as it is tried.
+    let (after, status) = (0, 3);
+    (0..3).for_each(|_| {
+        rig.node(0)
+            .inject(CardFault::FailedCommand { after, status })
+    });
     spy.report_lost_events();
     rig.run_for(Duration::from_millis(1));
+    assert_eq!(spy.hca.counters().failed_commands, 3);
     assert_eq!(log.take()[1..], [Told::Port(2, PortEvent::Down)]);
 }
 

@@ -177,11 +177,11 @@ fn a_timer_fires_once_at_its_latest_deadline(rig: &Rig) {
     let timers = [1, 2, 3, 4].map(|name| {
         let (write, clock) = (log.handler(), framework.clone());
         let timer = framework.timer(move || write((name, (clock.now() - start).as_millis())));
-        timer.set(start + Duration::from_millis(name));
+        timer.set_deadline(start + Duration::from_millis(name));
         timer
     });
     let [moved, cancelled, dropped, _kept] = timers;
-    moved.set(start + Duration::from_millis(6));
+    moved.set_deadline(start + Duration::from_millis(6));
     cancelled.cancel();
     drop(dropped);
     rig.run_for(Duration::from_millis(10));
@@ -355,7 +355,7 @@ fn a_worker_wakes_for_a_timer_that_another_threads_run_has_seen() {
     let framework = Framework::new(deadlines.clone());
     let the_workers = framework.run_deferred();
     let (timer, due) = (framework.timer(|| ()), Duration::from_millis(5));
-    timer.set(due);
+    timer.set_deadline(due);
     assert_eq!([the_workers, framework.run_deferred()], [None, Some(due)]);
     framework.wait_for_work(the_workers);
     assert_eq!(*deadlines.0.lock().unwrap(), [due]);

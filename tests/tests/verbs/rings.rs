@@ -192,7 +192,7 @@ fn traffic_goes_on_as_the_16_bit_counters_wrap(rig: &Rig) {
 #[test]
 #[ignore = "needs minutes"]
 fn traffic_goes_on_as_the_24_bit_counters_wrap() {
-    for &chip in ibtl_sim::Chip::ALL {
+    for &chip in ibtl_sim::Chip::ONE_PER_DRIVER {
         stream_past(&Rig::new(chip, chip), 1 << 24);
     }
 }

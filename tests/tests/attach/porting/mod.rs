@@ -69,7 +69,7 @@ const HERMON: &[Chip] = &[Chip::Hermon];
 
 #[test]
 fn good_hosts_pass_break_no_rule_and_get_all_memory_back() {
-    for &chip in Chip::MODELS {
+    for &chip in Chip::ALL {
         let plain = Signalling::ALL
             .iter()
             .map(|&signalling| (signalling, Flaw::None));

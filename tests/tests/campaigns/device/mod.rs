@@ -47,8 +47,8 @@ fn case(seed: u64, totals: &Totals) {
     let (dice, index) = (Dice::new(seed), seed as usize);
     let (fault, name) = Fault::ALL[index % Fault::ALL.len()];
     let chips = [
-        dice.pick(Chip::ALL),
-        Chip::MODELS[index / Fault::ALL.len() % Chip::MODELS.len()],
+        dice.pick(Chip::ONE_PER_DRIVER),
+        Chip::ALL[index / Fault::ALL.len() % Chip::ALL.len()],
     ];
     let signalling = dice.pick(&[Signalling::Msix, Signalling::Intx]);
     let mut testbed = traffic::testbed(seed, &chips, signalling);
@@ -96,7 +96,7 @@ fn watch_qpns(testbed: &Testbed) -> Arc<AtomicU32> {
 
 #[test]
 fn a_flood_of_events_does_not_hide_a_catastrophe() {
-    for &chip in Chip::ALL {
+    for &chip in Chip::ONE_PER_DRIVER {
         let testbed = Testbed::builder().unmanaged().build([chip]).unwrap();
         let (node, obituaries) = (testbed.node(0), Obituaries::of(testbed.node(0)));
         // More than one run of deferred work takes, and fewer than the queue holds.

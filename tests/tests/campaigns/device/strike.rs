@@ -130,7 +130,10 @@ impl<'a> Strike<'a> {
                 witness.assert_heard(&[Heard::Cq(CqEvent::Overrun), Heard::Qp(QpEvent::Fatal)]);
             }
             Fault::FailedCq => {
-                let fail = |qpn| self.victim.inject(CardFault::FailedCompletionQueue { qpn });
+                let fail = |qpn| {
+                    self.victim
+                        .inject(CardFault::FailedCompletionQueue { port: 1, qpn })
+                };
                 let both = async { [qpn, self.busy_qpn()].map(fail) };
                 assert_eq!(zip(witness.next(), both).await.0, Err(Error::CqFailed));
                 witness.be_sent(1).await;
@@ -158,8 +161,11 @@ impl<'a> Strike<'a> {
             Fault::WildQpNumbers => {
                 let names_it = false;
                 let write = |qpn| {
-                    self.victim
-                        .inject(CardFault::WildCompletion { qpn, names_it })
+                    self.victim.inject(CardFault::WildCompletion {
+                        port: 1,
+                        qpn,
+                        names_it,
+                    })
                 };
                 write(self.busy_qpn());
                 self.repeat(|| write(qpn)).await;
@@ -175,6 +181,7 @@ impl<'a> Strike<'a> {
                 let write = async {
                     for _ in 0..REPEATS {
                         self.victim.inject(CardFault::WildCompletion {
+                            port: 1,
                             qpn,
                             names_it: true,
                         });

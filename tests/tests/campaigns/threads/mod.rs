@@ -65,8 +65,8 @@ struct Run<'a> {
 fn case(seed: u64, totals: &Totals) {
     let dice = Dice::new(seed);
     let chips = [
-        dice.pick(Chip::ALL),
-        Chip::MODELS[seed as usize % Chip::MODELS.len()],
+        dice.pick(Chip::ONE_PER_DRIVER),
+        Chip::ALL[seed as usize % Chip::ALL.len()],
     ];
     let signalling = dice.pick(Signalling::ALL);
     let testbed = traffic::testbed(seed, &chips, signalling);

@@ -59,6 +59,16 @@ impl<T> From<Refused<T>> for Trouble {
     }
 }
 
+impl From<ipoib::Error> for Trouble {
+    fn from(error: ipoib::Error) -> Self {
+        Self::Management(match error {
+            ipoib::Error::Verb(error) => error.into(),
+            ipoib::Error::Management(error) => error,
+            _ => panic!("{error}"),
+        })
+    }
+}
+
 impl Trouble {
     /// One end may keep a connection that the other has forgotten. It finds out when it next calls, or
     /// when the other uses that queue pair's number again.
