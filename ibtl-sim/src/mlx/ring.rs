@@ -58,11 +58,13 @@ impl Ring {
 
     /// How many entries lie between `index` and the producer.
     pub fn since<S: Silicon>(&self, index: u32) -> u32 {
-        let mask = match S::OWNERSHIP {
-            Ownership::HandedBack => self.entries() - 1,
-            Ownership::LapParity => INDEX_MASK,
-        };
-        self.produced.wrapping_sub(index) & mask
+        let count = self.produced.wrapping_sub(index);
+        match S::OWNERSHIP {
+            // The news of an overrun fills the spare slot too.
+            Ownership::HandedBack if count == self.entries() => count,
+            Ownership::HandedBack => count & (self.entries() - 1),
+            Ownership::LapParity => count & INDEX_MASK,
+        }
     }
 
     /// One slot always stays spare.

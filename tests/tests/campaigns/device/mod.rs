@@ -95,6 +95,17 @@ fn watch_qpns(testbed: &Testbed) -> Arc<AtomicU32> {
 }
 
 #[test]
+fn each_chip_is_recovered_from_an_overrun_of_its_event_queue() {
+    let first = Fault::ALL.iter().position(|it| it.0 == Fault::EqOverrun);
+    for seed in (first.unwrap()..)
+        .step_by(Fault::ALL.len())
+        .take(Chip::ALL.len())
+    {
+        case(seed as u64, &Totals::new());
+    }
+}
+
+#[test]
 fn a_flood_of_events_does_not_hide_a_catastrophe() {
     for &chip in Chip::ONE_PER_DRIVER {
         let testbed = Testbed::builder().unmanaged().build([chip]).unwrap();
