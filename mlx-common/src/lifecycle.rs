@@ -122,9 +122,13 @@ impl<H: Host> Footing<H> {
         if card.is_stopped() {
             return Ok(());
         }
+        if !self.has_been_tried() {
+            // If a logger unwinds from here, the card must keep all that is then dropped.
+            let _stopping = StoppingOnDrop(card);
+            device.tidy();
+        }
         let mut closed = false;
         if let Some(events) = self.events.take() {
-            device.tidy();
             device.firmware.close();
             device.wait_for_doorbells();
             card.mask_interrupts();
@@ -141,6 +145,14 @@ impl<H: Host> Footing<H> {
         card.stop(&self.claim, closed)?;
         device.tidy();
         Ok(())
+    }
+}
+
+struct StoppingOnDrop<'a, H: Host>(&'a Card<H>);
+
+impl<H: Host> Drop for StoppingOnDrop<'_, H> {
+    fn drop(&mut self) {
+        self.0.set_stopping();
     }
 }
 

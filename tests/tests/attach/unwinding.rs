@@ -8,10 +8,11 @@ use ibtl_ci::sync::sleep;
 use ibtl_ci::{Access, PAGE_SIZE};
 use ibtl_core::{Framework, Hca};
 use ibtl_sim::CardFault;
+use log::Level;
 
-use crate::rig::{Rig, on_each_card};
+use crate::rig::{Rig, on_each_card, register};
 
-thread_local!(static PANICS: Cell<bool> = const { Cell::new(false) });
+thread_local!(static PANICS_AT: Cell<Option<Level>> = const { Cell::new(None) });
 
 struct Logger;
 
@@ -21,19 +22,22 @@ impl log::Log for Logger {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        assert!(!PANICS.take(), "{}", record.args());
+        if PANICS_AT.get() == Some(record.level()) {
+            PANICS_AT.set(None);
+            panic!("{}", record.args());
+        }
     }
 
     fn flush(&self) {}
 }
 
-/// Runs `action` up to its first message, and checks that no page was freed.
+/// Runs `action` up to its first message of `level`, and checks that no page was freed.
 #[track_caller]
-fn frees_nothing<T>(rig: &Rig, action: impl FnOnce() -> T) {
+fn frees_nothing<T>(rig: &Rig, level: Level, action: impl FnOnce() -> T) {
     _ = log::set_logger(&Logger);
-    log::set_max_level(log::LevelFilter::Error);
+    log::set_max_level(log::LevelFilter::Debug);
     let pages = rig.host.live_pages();
-    PANICS.set(true);
+    PANICS_AT.set(Some(level));
     assert!(catch_unwind(AssertUnwindSafe(action)).is_err());
     assert!(rig.host.live_pages() >= pages);
 }
@@ -54,7 +58,7 @@ fn a_dropped_region_that_the_card_keeps_is_not_freed() {
         hca.framework().run_deferred();
         drop(region);
         rig.fail_command(0);
-        frees_nothing(rig, || hca.framework().run_deferred());
+        frees_nothing(rig, Level::Error, || hca.framework().run_deferred());
         hca.detach().unwrap();
     });
 }
@@ -66,7 +70,31 @@ fn memory_whose_registration_hangs_is_not_freed_and_the_adapter_still_detaches()
         let pd = hca.create_pd().unwrap();
         let memory = hca.allocate(64 * PAGE_SIZE).unwrap();
         rig.inject(CardFault::HungCommand);
-        frees_nothing(rig, || pd.expose(memory, Access::REMOTE_WRITE));
+        frees_nothing(rig, Level::Error, || {
+            pd.expose(memory, Access::REMOTE_WRITE)
+        });
         hca.detach().unwrap();
     });
+}
+
+#[test]
+fn a_teardown_that_is_cut_short_while_the_card_still_runs_frees_nothing() {
+    for is_tried_again in [false, true] {
+        on_each_card(|rig| {
+            let adapter = rig.attach();
+            let pd = adapter.allocate_pd().unwrap();
+            let memory = adapter.allocate_dma(PAGE_SIZE).unwrap();
+            drop(register(&*adapter, pd, &*memory, 1).unwrap());
+            rig.fail_command(0);
+            if is_tried_again {
+                frees_nothing(rig, Level::Debug, || adapter.shut_down());
+                adapter.shut_down().unwrap();
+                drop(memory);
+                assert_eq!(rig.host.live_pages(), 0);
+            } else {
+                frees_nothing(rig, Level::Debug, || drop(adapter));
+                std::mem::forget(memory);
+            }
+        });
+    }
 }
