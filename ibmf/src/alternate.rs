@@ -143,24 +143,36 @@ impl Keyholder {
         let keys = keys.unwrap_or_else(|| channel.keys());
         let index = pkey_index(&site.hca().pkeys(site.number)?, keys.pkey)?;
         if (index, keys.qkey) != (*held, channel.keys().qkey) {
-            self.qp.pause(false)?;
+            site.hca().insist(|| self.qp.pause(false))?;
             let changed =
                 self.change_drained(&QpAttributes::new().pkey_index(index).qkey(keys.qkey));
-            // It would take sends, and complete none.
-            let resumed = site.hca().insist(|| self.qp.unpause());
-            changed.and(resumed.inspect_err(|&error| channel.close(error.into())))?;
+            match site.hca().insist(|| self.qp.unpause()) {
+                // It would take sends, and complete none.
+                Err(error) if self.is_paused() => {
+                    channel.close(error.into());
+                    return Err(error.into());
+                }
+                // One that the card has stopped instead is started again, as at any time.
+                _ => changed?,
+            }
         }
         *held = index;
         channel.set_keys(keys);
         Ok(())
     }
 
+    fn is_paused(&self) -> bool {
+        use QpState::{SendQueueDrained, SendQueueDraining};
+        matches!(self.qp.state(), SendQueueDraining | SendQueueDrained)
+    }
+
     fn change_drained(&self, changes: &QpAttributes) -> Result<(), ibtl_core::Error> {
-        let framework = self.qp.hca().framework();
+        let (hca, framework) = (self.qp.hca(), self.qp.hca().framework());
         let end = framework.now().saturating_add(DRAIN_LIMIT);
-        while self.qp.query()?.0 == QpState::SendQueueDraining && framework.now() < end {
+        let state = || hca.insist(|| self.qp.query()).map(|it| it.0);
+        while state()? == QpState::SendQueueDraining && framework.now() < end {
             sync::sleep(framework.scheduler(), DRAIN_INTERVAL);
         }
-        self.qp.modify(QpState::SendQueueDrained, changes)
+        hca.insist(|| self.qp.modify(QpState::SendQueueDrained, changes))
     }
 }

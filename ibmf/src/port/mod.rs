@@ -23,8 +23,9 @@ use crate::{Address, Client, Counters, Error, Framing, Limits, Role};
 
 /// A port's QP0 and QP1, with the agents that answer its subnet manager.
 ///
-/// Clones and clients share it, and the agents run until the last of them drops. So a kernel opens
-/// each port once, and keeps it.
+/// Clones and clients share it, and the agents run until the last of them drops, and what it had
+/// registered with the administrator is removed or given up. So a kernel opens each port once, and
+/// keeps it.
 #[derive(Clone)]
 #[must_use = "dropping the last one stops the port's agents"]
 pub struct Port(Arc<OpenPort>);

@@ -173,19 +173,19 @@ fn it_is_closed_when_another_partition_takes_the_place_of_its_own() {
 }
 
 #[test]
-fn it_goes_on_sending_whichever_command_of_a_change_of_keys_is_refused() {
+fn a_change_of_keys_succeeds_whichever_of_its_commands_is_refused() {
     across_chips(|rig| {
         let ([client, server], to) = pair(rig, Framing::Mad);
         let (heard, node) = (listen(&server), rig.testbed.node(0));
         for after in 0.. {
             let before = node.hca().counters().failed_commands;
             node.inject(CardFault::FailedCommand { after, status: 3 });
-            let changed = client.modify(PKey::DEFAULT, QKey::new(after));
+            assert_eq!(client.modify(PKey::DEFAULT, QKey::new(after)), Ok(()));
             let has_struck = node.hca().counters().failed_commands > before;
             while !has_struck && node.hca().query_port(1).is_ok() {}
             client.send(&to, mad(Method::SEND, 0)).unwrap();
             rig.testbed.run_until_idle();
-            assert_eq!(heard.take().len(), 1, "{after}: {changed:?}");
+            assert_eq!(heard.take().len(), 1, "{after}");
             if !has_struck {
                 assert!(after > 2);
                 break;

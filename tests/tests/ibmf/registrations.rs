@@ -246,6 +246,28 @@ fn a_holder_that_can_create_a_lost_group_does_so_for_all() {
 }
 
 #[test]
+fn a_lost_group_is_created_soon_after_a_link_returns_however_long_it_was_down() {
+    across_chips(|rig| {
+        let administrator = Administrator::start(rig);
+        let bare = rig.testbed.block_on(administrator.sa.join(GROUP)).unwrap();
+        let record = bare.record();
+        let creating = administrator.sa.join_with(&record, MulticastMember::QKEY);
+        let _creator = rig.testbed.block_on(creating).unwrap();
+        administrator.answer(|it| match it.components().contains(MulticastMember::QKEY) {
+            true => saying(Status::SUCCESS)(it),
+            false => saying(Status::TOO_FEW_COMPONENTS)(it),
+        });
+        for seconds in [100, 130, 160, 190] {
+            for (up, time) in [(false, seconds), (true, 5)] {
+                rig.testbed.node(0).set_link(1, up);
+                rig.testbed.run_for(Duration::from_secs(time));
+                assert_eq!(bare.is_registered(), up, "{seconds} s");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_group_lid_that_follows_an_outdated_answer_is_announced() {
     across_chips(|rig| {
         let (administrator, events) = (Administrator::start(rig), Log::default());
