@@ -101,12 +101,14 @@ impl Adapters {
 
     /// Puts `site` in the place of its adapter's earlier one, or else last.
     fn join(&self, services: &[Arc<Service>], site: Site) -> Result<(), Error> {
-        let caller = Caller::new(Arc::new(site))?;
-        let hca = caller.site.pd.hca();
+        let site = Arc::new(site);
+        let hca = site.pd.hca();
+        let stop_listening = || services.iter().for_each(|it| it.leave(hca));
+        // Whatever fails below, the earlier site must accept nobody whom it cannot serve.
+        stop_listening();
+        let caller = Caller::new(Arc::clone(&site))?;
         if let Some(any) = services.first() {
-            let stop_listening = || services.iter().for_each(|it| it.leave(hca));
-            stop_listening();
-            (any.spread)(services, &caller.site).inspect_err(|_| stop_listening())?;
+            (any.spread)(services, &site).inspect_err(|_| stop_listening())?;
         }
         let mut callers = self.callers().to_vec();
         match callers.iter_mut().find(|it| it.site.pd.hca() == hca) {
@@ -170,22 +172,28 @@ impl Adapters {
 
     async fn search(&self, peer: &Peer) -> Result<Arc<Caller>, Error> {
         loop {
-            let caller = match &*self.callers() {
+            let callers = self.callers();
+            let caller = match &*callers {
                 [] | [_] => self.oldest()?,
                 callers => first_with_path(callers, peer).await?,
             };
             if !caller.site.is_spent() {
                 return Ok(caller);
             }
-            drop(caller);
-            self.framework.sleep(RENEWAL_LOOK).await;
+            let searched = Arc::downgrade(&callers);
+            drop((caller, callers));
+            while searched.ptr_eq(&Arc::downgrade(&self.callers())) {
+                self.framework.sleep(RENEWAL_LOOK).await;
+            }
         }
     }
 }
 
+/// Adapters that wait to be renewed come last.
 async fn first_with_path(callers: &[Arc<Caller>], peer: &Peer) -> Result<Arc<Caller>, Error> {
     let mut error = Error::NoAdapter;
-    for caller in callers {
+    let (spent, fit): (Vec<_>, Vec<_>) = callers.iter().partition(|it| it.site.is_spent());
+    for caller in fit.into_iter().chain(spent) {
         let cm = &caller.site.cm;
         let has_path = match &peer.path {
             Some(path) => {

@@ -48,6 +48,9 @@ impl Machine {
             .framework()
             .attach(adapter.unwrap())
             .unwrap();
+        let (host, target) = (self.testbed.node(card).host(), hca.clone());
+        host.set_interrupt_handler(move || _ = target.interrupt());
+        hca.enable_interrupts().unwrap();
         self.testbed.sweep().unwrap();
         hca
     }
@@ -138,6 +141,23 @@ fn a_second_adapter_serves_at_once_and_carries_the_calls_that_the_first_cannot()
         (refusal, first.len()),
         (Err(ibtl_core::Error::WrongAdapter.into()), 64)
     );
+}
+
+#[test]
+fn a_second_adapter_carries_calls_while_the_first_waits_for_a_new_completion_queue() {
+    let machine = Machine::new();
+    let (client, testbed) = (machine.client(), &machine.testbed);
+    let [first, _] = [1, 2].map(|card| machine.attach(card));
+    let qpn = queue_pair_at(testbed, &client, first.query_port(1).unwrap().lid);
+    let card = testbed.node(1);
+    card.host().fail_allocation_after(0);
+    card.inject(CardFault::FailedCompletionQueue { port: 1, qpn });
+    testbed.run_until_idle();
+    let hasty = client.prepare(NULL).timeout(Duration::from_millis(500));
+    let outcome = testbed.block_on(hasty.call::<()>(&()));
+    // The first connection's timewait ends.
+    testbed.run_for(Duration::from_secs(30));
+    assert_eq!(outcome, Ok(()));
 }
 
 #[test]

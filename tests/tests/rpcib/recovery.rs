@@ -1,12 +1,9 @@
 //! A card that fails a part of the transport, and a peer that is reset.
 
 use std::pin::pin;
-use std::sync::mpsc;
 use std::time::Duration;
 
-use ibtl_core::Qpn;
 use ibtl_sim::{CardFault, Chip, Testbed};
-use ibtl_wire::packet::Packet;
 use rpcib::*;
 
 use crate::raw::{RAW_PORT, Raw};
@@ -15,25 +12,13 @@ use crate::rig::*;
 const SECOND: Duration = Duration::from_secs(1);
 const BAD_PARAMETER: u8 = 3;
 
-/// Makes a call, and gives the number of its queue pair on `node`.
-fn queue_pair_of(rig: &Rig, client: &Client, node: usize) -> Qpn {
-    let (lid, (seen, numbers)) = (rig.node(node).lid(1), mpsc::channel());
-    rig.testbed.fabric().set_filter(move |bytes| {
-        let headers = *Packet::parse(bytes).unwrap().headers();
-        headers.lrh.destination != lid || seen.send(headers.bth.destination).is_ok()
-    });
-    rig.run(echo(client, b"x")).unwrap();
-    rig.testbed.fabric().clear_filter();
-    numbers.try_iter().find(|&qpn| qpn > Qpn::GSI).unwrap()
-}
-
 #[test]
 fn a_failed_completion_queue_is_replaced_in_the_same_domain() {
     for (chips, node) in ACROSS.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
         let rig = Rig::new(chips);
         let (client, pd) = (rig.client(), rig.near.pd(rig.node(0).hca()).unwrap());
         for _ in 0..2 {
-            let qpn = queue_pair_of(&rig, &client, node);
+            let qpn = queue_pair_at(&rig.testbed, &client, rig.node(node).lid(1));
             rig.node(node)
                 .inject(CardFault::FailedCompletionQueue { port: 1, qpn });
             let lost = rig.run(echo(&client, b"x")).unwrap_err();
@@ -42,6 +27,30 @@ fn a_failed_completion_queue_is_replaced_in_the_same_domain() {
         }
         let now = rig.near.pd(rig.node(0).hca()).unwrap();
         assert!(now.contains(&pd.buffer(1).unwrap()));
+    }
+}
+
+#[test]
+fn a_server_that_has_given_up_its_completion_queue_refuses_connections_until_it_has_another() {
+    for chips in ACROSS {
+        let rig = Rig::new(chips);
+        let (server, status) = (rig.node(1), BAD_PARAMETER);
+        let leaving = Transport::new(rig.node(0).cm(), &Limits::default()).unwrap();
+        rig.run(echo(&leaving.client(rig.peer()), b"x")).unwrap();
+        // The flush succeeds, and each try at the reset fails.
+        for after in [1, 0, 0] {
+            server.inject(CardFault::FailedCommand { after, status });
+        }
+        server.host().fail_allocation_after(0);
+        drop(leaving);
+        rig.testbed.run_for(SECOND / 10);
+        let refusal = rig.run(echo(&rig.client_from(1), b"x")).unwrap_err();
+        assert!(
+            matches!(refusal, Error::Connect(ibcm::Error::Rejected { .. })),
+            "{refusal:?}"
+        );
+        rig.testbed.run_for(2 * SECOND);
+        rig.run(echo(&rig.client_from(2), b"x")).unwrap();
     }
 }
 

@@ -1,10 +1,13 @@
 //! A client's node, a server's node, and the program that it serves.
 
 use std::pin::Pin;
+use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
 
+use ibtl_core::{Lid, Qpn};
 use ibtl_sim::{Chip, Node, Testbed};
 pub use ibtl_tests::all;
+use ibtl_wire::packet::Packet;
 use rpcib::xdr::BulkHere;
 use rpcib::*;
 
@@ -164,6 +167,18 @@ pub async fn echo(client: &Client, bytes: &[u8]) -> Result<(), Error> {
         .await?;
     assert!(echoed == bytes, "{} bytes", bytes.len());
     Ok(())
+}
+
+/// Makes a call, and gives the number of its queue pair at `lid`.
+pub fn queue_pair_at(testbed: &Testbed, client: &Client, lid: Lid) -> Qpn {
+    let (seen, numbers) = mpsc::channel();
+    testbed.fabric().set_filter(move |bytes| {
+        let headers = *Packet::parse(bytes).unwrap().headers();
+        headers.lrh.destination != lid || seen.send(headers.bth.destination).is_ok()
+    });
+    testbed.block_on(echo(client, b"x")).unwrap();
+    testbed.fabric().clear_filter();
+    numbers.try_iter().find(|&qpn| qpn > Qpn::GSI).unwrap()
 }
 
 /// Polls a future once.
