@@ -27,13 +27,17 @@ pub enum Error {
     #[error("no port is Active")]
     NoActivePort,
 
+    /// The peer's connection manager has answered no try.
     #[error("the peer's connection manager does not answer")]
     TimedOut,
+    /// The peer's manager, or the program behind the service, has refused.
     #[error("the peer refused: {} (reason {})", explain(*.reason), .reason.get())]
     Rejected {
         reason: RejectReason,
         private_data: Box<[u8]>,
     },
+    /// The peer accepted, and this side refused its reply and flushed the queue pair. After the peer's
+    /// reset the reason may be [`RejectReason::STALE_CONNECTION`]: try again with another queue pair.
     #[error("the peer's reply was refused: {}", explain(*.0))]
     BadReply(RejectReason),
     #[error("the peer refused the alternate path, with status {}", .0.get())]
@@ -41,10 +45,13 @@ pub enum Error {
     #[error("the peer names no queue pair for that service, with status {}", .0.get())]
     ServiceRefused(ServiceStatus),
 
+    /// The peer has ended the connection.
     #[error("the peer has disconnected")]
     Disconnected,
+    /// This side has ended it.
     #[error("this side has closed the connection")]
     Closed,
+    /// The peer has used its queue pair's number again, as it does after a reset.
     #[error("the peer has given its queue pair to another connection")]
     Stale,
 }

@@ -48,6 +48,15 @@ impl Terms for Offer {
 impl Sa {
     /// Lists a service at this port's GID. A P_Key of 0 stands for the default partition, and a lease
     /// of 0 for no end. Any other lease is renewed halfway through.
+    ///
+    /// ```
+    /// # use ibmf::{Error, mad::ServiceRecord, sa::{Sa, Service}};
+    /// async fn announce(sa: &Sa) -> Result<Service, Error> {
+    ///     let mut record = ServiceRecord::default();
+    ///     record.set_service_id(7).set_name("store").expect("the name is short");
+    ///     sa.offer(&record).await
+    /// }
+    /// ```
     #[doc(alias = "ibmf_saa_update_service_record")]
     pub async fn offer(&self, record: &ServiceRecord) -> Result<Service, Error> {
         let mut record = record.clone();
@@ -62,7 +71,7 @@ impl Sa {
         hold.await.map(Service)
     }
 
-    /// The services with this name, on any port.
+    /// The services with this name, on any port. With none, the list is empty.
     #[doc(alias = "ibmf_saa_name_to_service_record")]
     pub async fn services_named(&self, name: &str) -> Result<Vec<ServiceRecord>, Error> {
         let mut template = ServiceRecord::default();
@@ -72,7 +81,7 @@ impl Sa {
         self.table(&template, ServiceRecord::NAME).await
     }
 
-    /// The services with this ID, on any port.
+    /// The services with this ID, on any port. With none, the list is empty.
     #[doc(alias = "ibmf_saa_id_to_service_record")]
     pub async fn services_with_id(&self, id: u64) -> Result<Vec<ServiceRecord>, Error> {
         let mut template = ServiceRecord::default();

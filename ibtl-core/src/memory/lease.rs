@@ -54,7 +54,8 @@ impl Pd {
     }
 
     /// Makes a key for fast registration of buffers that touch up to `pages` pages of 4 KiB. A peer
-    /// can invalidate it with a send.
+    /// can invalidate it with a send. Tavor lacks [the feature](Features::FAST_REGISTRATION), so code
+    /// for either chip uses a [window](Self::create_window).
     #[doc(alias = "ibt_alloc_lkey", alias = "ib_alloc_mr")]
     pub fn create_fast_key(&self, pages: usize) -> Result<LendingKey, Error> {
         let hca = self.hca();
@@ -72,6 +73,7 @@ impl Pd {
 
 impl LendingKey {
     /// Prepares to open `buffer`, for its present length, with some of the [`Access::REMOTE`] rights.
+    /// An empty buffer is refused.
     ///
     /// Posting the request on a connected queue pair opens it, in time for the sends that follow. The
     /// request's own buffer is empty, and has the id of the lent one.
@@ -145,6 +147,28 @@ debug_by_getters!(LendingKey);
 /// [`revoke`](Self::revoke) it, which works whatever has become of the queue pair. Dropping it revokes
 /// it too. All of these first need its earlier request to have come back, and that completion to have
 /// been consumed or dropped.
+///
+/// ```
+/// # use ibtl_core::{Access, SendRequest, Transport};
+/// # use ibtl_sim::{Chip, Testbed};
+/// # let testbed = Testbed::new([Chip::Tavor, Chip::Hermon])?;
+/// let [owner, peer] = testbed.pair(Transport::Rc)?;
+/// let window = owner.pd.create_window()?;
+/// let (mut lease, open) = window.lend(owner.pd.buffer(5)?, Access::REMOTE_WRITE)?;
+/// owner.qp.post_send(open)?;
+/// testbed.block_on(owner.cq.next())?.into_result()?;
+///
+/// let mut greeting = peer.pd.buffer(5)?;
+/// greeting.copy_from_slice(b"hello");
+/// peer.qp.post_send(SendRequest::write(greeting, lease.remote()))?;
+/// testbed.block_on(peer.cq.next())?.into_result()?;
+///
+/// owner.qp.post_send(lease.close()?)?;
+/// testbed.block_on(owner.cq.next())?.into_result()?;
+/// let (window, buffer) = lease.reclaim()?;
+/// assert_eq!(&buffer[..], b"hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Lease(Shared<LeaseState>);
 
 struct LeaseState {

@@ -134,10 +134,10 @@ impl Node {
     /// The first GID of a port.
     ///
     /// # Panics
-    /// If it has no such port.
+    /// If it has no such port, or its adapter has failed or been detached.
     #[track_caller]
     pub fn gid(&self, port: u8) -> Gid {
-        self.hca.gids(port).expect("the node has no such port")[0]
+        self.hca.gids(port).expect("the port's GID is unknown")[0]
     }
 
     /// Pulls the cable of a port out, or puts it back.

@@ -112,6 +112,39 @@ fn a_new_request_from_a_connected_queue_pair_is_stale_and_ends_the_old_connectio
 }
 
 #[test]
+fn after_either_sides_reset_one_try_is_stale_and_the_next_succeeds() {
+    use ibtl_sim::{CardFault, Chip, Testbed};
+    for reset in [0, 1] {
+        let mut testbed = Testbed::new([Chip::Hermon, Chip::Tavor]).unwrap();
+        let connect = |testbed: &Testbed| {
+            let [client, server] = [0, 1].map(|it| testbed.node(it));
+            let [near, far] = [client, server].map(|it| it.endpoint(Transport::Rc).unwrap());
+            let (listener, options) = (server.cm().listen(SERVICE, 1).unwrap(), Options::new());
+            let calling = (client.cm()).connect(&near.qp, server.gid(1), SERVICE, &options);
+            let answering = async { listener.next().await?.accept(&far.qp, &options).await };
+            let answering = server.framework().timeout(TIMEWAIT, answering);
+            let outcome = testbed.block_on(zip(calling, answering));
+            (outcome, near, far)
+        };
+        let old = connect(&testbed);
+        testbed.node(reset).inject(CardFault::Catastrophe);
+        testbed.run_for(Duration::from_secs(3));
+        testbed.reattach(reset).unwrap();
+
+        let ((refusal, _), near, _far) = connect(&testbed);
+        let reason = match (reset, refusal.unwrap_err(), near.qp.state()) {
+            (0, Error::Rejected { reason, .. }, QpState::Init) => reason,
+            (1, Error::BadReply(reason), QpState::Error) => reason,
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(reason, RejectReason::STALE_CONNECTION);
+        let ((active, passive), ..) = connect(&testbed);
+        assert!(active.is_ok() && passive.unwrap().is_ok());
+        drop(old);
+    }
+}
+
+#[test]
 fn a_stale_number_is_refused_only_once_and_then_guards_its_new_connection() {
     across_chips(|rig| {
         let (ends, wire) = (rig.ends(Transport::Rc), rig.tap(|_| true));
