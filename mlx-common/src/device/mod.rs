@@ -189,9 +189,9 @@ impl<H: Host> Device<H> {
     pub fn tidy(&self) {
         let retired = core::mem::take(&mut *self.retired.lock(self.host()));
         let mut refusal = None;
-        for entry in retired {
-            if let Err((entry, error)) = self.remove_key(entry) {
-                self.retired.lock(self.host()).push(entry);
+        for mut entry in retired.into_iter().map(Some) {
+            if let Err(error) = self.remove_key(&mut entry) {
+                self.retired.lock(self.host()).extend(entry);
                 refusal = Some(error);
             }
         }

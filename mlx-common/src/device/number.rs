@@ -179,6 +179,11 @@ impl<H: Host> Number<H> {
         self.number
     }
 
+    /// Whether it has not been released. A destroy that a logger has unwound from leaves it so.
+    pub(crate) fn is_held(&self) -> bool {
+        self.held.load(Ordering::Acquire)
+    }
+
     /// Control: frees the number ahead of the drop, and the context memory that only it needed. The
     /// card must not hold the object. A second call does nothing.
     pub fn release(&self) {

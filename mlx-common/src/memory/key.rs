@@ -131,14 +131,14 @@ impl<H: Host> Device<H> {
         command.modifier(self.index_of(Table::Mpt, key))
     }
 
-    /// Control: takes an entry from the card, or gives it back with the reason why not.
-    pub(crate) fn remove_key(&self, entry: Entry<H>) -> Result<(), (Entry<H>, Error)> {
-        if let Err(error) = self.reclaim(self.key_removal(entry.key)) {
-            return Err((entry, error));
+    /// Control: takes an entry from the card. It stays where it is until then, since a logger may unwind.
+    pub(crate) fn remove_key(&self, held: &mut Option<Entry<H>>) -> Result<(), Error> {
+        if let Some(entry) = held {
+            self.reclaim(self.key_removal(entry.key))?;
         }
-        self.free_number(Table::Mpt, entry.key);
-        if let Some(run) = entry.mtts {
-            self.free_mtts(run);
+        if let Some(entry) = held.take() {
+            self.free_number(Table::Mpt, entry.key);
+            entry.mtts.into_iter().for_each(|run| self.free_mtts(run));
         }
         Ok(())
     }
@@ -156,12 +156,11 @@ impl<H: Host> Key<H> {
     pub(super) fn destroy_at(&self, latest: u32) -> Result<(), Error> {
         let device = &self.device;
         let mut held = self.entry.lock(device.host());
-        let Some(mut entry) = held.take() else {
+        let Some(entry) = &mut *held else {
             return Ok(());
         };
         entry.key = latest.rotate_right(device.card().family().key_rotation);
-        if let Err((entry, error)) = device.remove_key(entry) {
-            *held = Some(entry);
+        if let Err(error) = device.remove_key(&mut held) {
             return Err(match is_refusal(&error, Status::WindowsBound) {
                 true => Error::InUse("a region with a window bound to it"),
                 false => error,

@@ -224,7 +224,7 @@ unsafe impl<C: SrqChip> SharedReceiveQueue for Srq<C> {
         returned.try_reserve(self.capacity())?;
         // Without its handle it takes no posts, so none rings for a queue that the card has lost.
         let handle = self.pool.lock(host).handle.take();
-        if handle.is_some()
+        if self.number.is_held()
             && let Err(error) = self
                 .chip
                 .take_back(command::Opcode::Hw2SwSrq, self.number())

@@ -78,6 +78,44 @@ fn memory_whose_registration_hangs_is_not_freed_and_the_adapter_still_detaches()
 }
 
 #[test]
+fn memory_whose_revocation_hangs_is_not_freed_before_the_reset() {
+    on_each_card(|rig| {
+        let hca = open(rig);
+        let (pd, memory) = (hca.create_pd().unwrap(), hca.allocate(PAGE_SIZE).unwrap());
+        let region = pd.expose(memory, Access::REMOTE_WRITE).unwrap();
+        rig.inject(CardFault::HungCommand);
+        let pages = rig.host.live_pages();
+        frees_nothing(rig, Level::Error, || region.revoke());
+        // It disposes of what has been dropped first.
+        hca.create_cq(1).unwrap_err();
+        assert!(rig.host.live_pages() >= pages);
+        hca.detach().unwrap();
+    });
+}
+
+#[test]
+fn a_queue_whose_destruction_is_cut_short_does_not_pass_for_destroyed() {
+    for is_shared_receive_queue in [false, true] {
+        on_each_card(|rig| {
+            let adapter = rig.attach();
+            let pd = adapter.allocate_pd().unwrap();
+            // SAFETY: the queues are kept until the adapter has been shut down.
+            let (cq, srq) = unsafe { (adapter.create_cq(1), adapter.create_srq(pd, 1, 1)) };
+            let (cq, srq) = (cq.unwrap(), srq.unwrap());
+            let destroy = || match is_shared_receive_queue {
+                true => srq.destroy(&mut Vec::new()),
+                false => cq.destroy(),
+            };
+            rig.inject(CardFault::HungCommand);
+            frees_nothing(rig, Level::Error, destroy);
+            let again = destroy();
+            adapter.shut_down().unwrap();
+            assert!(again.is_err() && destroy().is_ok());
+        });
+    }
+}
+
+#[test]
 fn a_teardown_that_is_cut_short_while_the_card_still_runs_frees_nothing() {
     for is_tried_again in [false, true] {
         on_each_card(|rig| {

@@ -279,10 +279,10 @@ unsafe impl<C: CqChip> CompletionQueue for Cq<C> {
         let host = self.chip.host();
         let rings = self.rings.lock(host);
         let was_destroyed = core::mem::replace(&mut self.polled.lock(host).is_destroyed, true);
-        if !was_destroyed {
+        if self.number.is_held() {
             self.chip
                 .take_back(Opcode::Hw2SwCq, self.number())
-                .inspect_err(|_| self.polled.lock(host).is_destroyed = false)?;
+                .inspect_err(|_| self.polled.lock(host).is_destroyed = was_destroyed)?;
         }
         self.chip.device().delist(self);
         rings.iter().for_each(|(_, buffer)| buffer.unmap());
