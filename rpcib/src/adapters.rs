@@ -13,12 +13,15 @@ use ibtl_core::{Framework, Hca, Timer};
 use crate::client::Caller;
 use crate::server::{Responder, Service};
 use crate::site::Site;
-use crate::{Error, Limits, Peer};
+use crate::{Bulk, Error, Limits, Peer};
 
 /// After a renewal that has failed.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 /// How often a call looks whether its adapter has been renewed.
 const RENEWAL_LOOK: Duration = Duration::from_millis(10);
+
+/// What a call sends and receives in bulk.
+type Data<'a> = [Option<&'a Bulk>; 2];
 
 pub(crate) struct Adapters {
     pub framework: Framework,
@@ -152,41 +155,52 @@ impl Adapters {
         self.add(&Cm::new(&ports, &ibcm::Limits::default())?)
     }
 
-    /// The adapter for a call to `peer`. The search comes off the call's `timeout`.
-    pub async fn choose(&self, peer: &Peer, timeout: &mut Duration) -> Result<Arc<Caller>, Error> {
+    /// The adapter for a call to `peer` with `data`. The search comes off the call's `timeout`.
+    pub async fn choose(
+        &self,
+        peer: &Peer,
+        data: Data<'_>,
+        timeout: &mut Duration,
+    ) -> Result<Arc<Caller>, Error> {
         let callers = self.callers();
         let is_known = |it: &&Arc<Caller>| callers.len() == 1 || it.has_link(peer);
-        if let Some(caller) = callers
-            .iter()
-            .find(is_known)
-            .filter(|it| !it.site.is_spent())
-        {
+        let known = tied_to(&callers, data).or_else(|| callers.iter().find(is_known));
+        if let Some(caller) = known.filter(|it| !it.site.is_spent()) {
             return Ok(Arc::clone(caller));
         }
         drop(callers);
         let start = self.framework.now();
-        let found = Box::pin(self.framework.timeout(*timeout, self.search(peer))).await;
+        let found = Box::pin(self.framework.timeout(*timeout, self.search(peer, data))).await;
         *timeout = timeout.saturating_sub(self.framework.now().saturating_sub(start));
         found.unwrap_or(Err(Error::TimedOut))
     }
 
-    async fn search(&self, peer: &Peer) -> Result<Arc<Caller>, Error> {
+    async fn search(&self, peer: &Peer, data: Data<'_>) -> Result<Arc<Caller>, Error> {
         loop {
             let callers = self.callers();
-            let caller = match &*callers {
-                [] | [_] => self.oldest()?,
-                callers => first_with_path(callers, peer).await?,
+            let caller = match (tied_to(&callers, data), &*callers) {
+                (Some(caller), _) => Arc::clone(caller),
+                (None, [] | [_]) => self.oldest()?,
+                (None, callers) => first_with_path(callers, peer).await?,
             };
             if !caller.site.is_spent() {
                 return Ok(caller);
             }
             let searched = Arc::downgrade(&callers);
             drop((caller, callers));
-            while searched.ptr_eq(&Arc::downgrade(&self.callers())) {
+            // Another adapter may gain a path meanwhile.
+            let end = self.framework.now().saturating_add(RENEWAL_PAUSE);
+            while searched.ptr_eq(&Arc::downgrade(&self.callers())) && self.framework.now() < end {
                 self.framework.sleep(RENEWAL_LOOK).await;
             }
         }
     }
+}
+
+/// The adapter that a kernel's own buffer among `data` needs.
+fn tied_to<'a>(callers: &'a [Arc<Caller>], data: Data<'_>) -> Option<&'a Arc<Caller>> {
+    let mut data = data.into_iter().flatten();
+    data.find_map(|bulk| callers.iter().find(|it| bulk.is_tied_to(&it.site.pd)))
 }
 
 /// Adapters that wait to be renewed come last.

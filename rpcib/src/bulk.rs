@@ -28,7 +28,7 @@ pub(crate) fn room_for(len: usize) -> usize {
 /// drops; or from any [`Buffer`] of [`Transport::pd`](crate::Transport::pd).
 ///
 /// It belongs to one adapter. If another carries its call, the cache's kind moves there, with one copy.
-/// A kernel's own buffer is then refused by a client, and copied by a server.
+/// A kernel's own buffer makes a client use its adapter, and is copied by a server.
 #[derive(Default)]
 pub struct Bulk {
     /// Away while the card has it.
@@ -92,6 +92,11 @@ impl Bulk {
     /// Nobody minds where its bytes are.
     pub(crate) fn is_movable(&self) -> bool {
         self.home.as_ref().is_some_and(|it| it.is_cache())
+    }
+
+    /// It is a kernel's own buffer in `pd`.
+    pub(crate) fn is_tied_to(&self, pd: &Pd) -> bool {
+        !self.is_movable() && self.buffer.as_ref().is_some_and(|it| pd.contains(it))
     }
 
     /// Moves its bytes into `capacity` bytes of `cache`, unless they are in that domain already.

@@ -153,7 +153,8 @@ impl<'a> Call<'a> {
     ) -> Result<R, Error> {
         let client = self.client;
         let adapters = &client.transport.adapters;
-        let caller = adapters.choose(&client.peer, &mut self.timeout).await?;
+        let data = [self.source.as_deref(), self.sink.as_deref()];
+        let caller = (adapters.choose(&client.peer, data, &mut self.timeout)).await?;
         let mut ticket = caller.enqueue(&client.peer, self.timeout)?;
         let turn = ticket.turn().await?;
         let mut exchange = exchange::Exchange::new(&mut self, ticket, turn);

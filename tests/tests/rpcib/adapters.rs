@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_lite::future::or;
 use hermon_driver::Hermon;
 use ibtl_core::Hca;
 use ibtl_sim::{CardFault, Chip, Testbed};
@@ -10,6 +11,9 @@ use rpcib::*;
 use tavor_driver::Tavor;
 
 use crate::rig::*;
+
+/// An adapter detaches only once its ended connections have waited so long.
+const TIMEWAIT: Duration = Duration::from_secs(30);
 
 /// Node 0 is an ordinary peer. The cards of nodes 1 and 2 belong to one kernel, which has attached
 /// neither yet.
@@ -64,6 +68,15 @@ impl Machine {
         let peer = Peer::new(hca.gids(1).unwrap()[0]);
         self.peer
             .client(peer.addresses(([0; 4], source).into(), [0; 4].into()))
+    }
+
+    /// Fails the completion queue of `client` on the card of node 1, and its first renewal.
+    fn spend(&self, client: &Client, hca: &Hca) {
+        let qpn = queue_pair_at(&self.testbed, client, hca.query_port(1).unwrap().lid);
+        let card = self.testbed.node(1);
+        card.host().fail_allocation_after(0);
+        card.inject(CardFault::FailedCompletionQueue { port: 1, qpn });
+        self.testbed.run_until_idle();
     }
 
     /// Has the server turn `data` round, into `sink`.
@@ -137,9 +150,24 @@ fn a_second_adapter_serves_at_once_and_carries_the_calls_that_the_first_cannot()
     testbed.run_until_idle();
     machine.reverse(&client, &mut second, &mut sink).unwrap();
     let refusal = machine.reverse(&client, &mut first, &mut sink);
+    assert!(matches!(refusal, Err(Error::Connect(_))), "{refusal:?}");
+    assert_eq!(first.len(), 64);
+}
+
+#[test]
+fn a_kernels_own_buffer_chooses_its_adapter_whichever_has_a_connection() {
+    let machine = Machine::new();
+    let client = machine.client();
+    let own = |hca| Bulk::from(machine.rpc.pd(&hca).unwrap().buffer(64).unwrap());
+    let [mut first, mut second] = [1, 2].map(|card| own(machine.attach(card)));
+    let mut cached = machine.rpc.bulk(64).unwrap();
+    machine.reverse(&client, &mut second, &mut cached).unwrap();
+    machine.reverse(&client, &mut cached, &mut first).unwrap();
+    machine.reverse(&client, &mut cached, &mut second).unwrap();
+    let refusal = machine.reverse(&client, &mut first, &mut second);
     assert_eq!(
-        (refusal, first.len()),
-        (Err(ibtl_core::Error::WrongAdapter.into()), 64)
+        (refusal, first.len(), second.len()),
+        (Err(ibtl_core::Error::WrongAdapter.into()), 64, 64)
     );
 }
 
@@ -148,15 +176,33 @@ fn a_second_adapter_carries_calls_while_the_first_waits_for_a_new_completion_que
     let machine = Machine::new();
     let (client, testbed) = (machine.client(), &machine.testbed);
     let [first, _] = [1, 2].map(|card| machine.attach(card));
-    let qpn = queue_pair_at(testbed, &client, first.query_port(1).unwrap().lid);
-    let card = testbed.node(1);
-    card.host().fail_allocation_after(0);
-    card.inject(CardFault::FailedCompletionQueue { port: 1, qpn });
-    testbed.run_until_idle();
+    let mut own = Bulk::from(machine.rpc.pd(&first).unwrap().buffer(64).unwrap());
+    let mut sink = machine.rpc.bulk(64).unwrap();
+    machine.spend(&client, &first);
     let hasty = client.prepare(NULL).timeout(Duration::from_millis(500));
     let outcome = testbed.block_on(hasty.call::<()>(&()));
-    // The first connection's timewait ends.
-    testbed.run_for(Duration::from_secs(30));
+    let waiting_outcome = machine.reverse(&client, &mut own, &mut sink);
+    testbed.run_for(TIMEWAIT);
+    assert_eq!([outcome, waiting_outcome], [Ok(()), Ok(())]);
+}
+
+#[test]
+fn a_call_that_waits_for_one_adapter_takes_another_that_gains_a_path() {
+    let machine = Machine::new();
+    let (client, testbed) = (machine.client(), &machine.testbed);
+    let [first, _] = [1, 2].map(|card| machine.attach(card));
+    testbed.node(2).set_link(1, false);
+    machine.spend(&client, &first);
+    let renewals_fail = async {
+        loop {
+            testbed.node(1).host().fail_allocation_after(0);
+            first.framework().sleep(Duration::from_millis(300)).await;
+            testbed.node(2).set_link(1, true);
+        }
+    };
+    let call = client.prepare(NULL).timeout(Duration::from_secs(5));
+    let outcome = testbed.block_on(or(call.call::<()>(&()), renewals_fail));
+    testbed.run_for(TIMEWAIT);
     assert_eq!(outcome, Ok(()));
 }
 
