@@ -152,8 +152,8 @@ impl Keyholder {
                     channel.close(error.into());
                     return Err(error.into());
                 }
-                // One that the card has stopped instead is started again, as at any time.
-                _ => changed?,
+                // One that the card has stopped instead is started again, with the old keys.
+                unpaused => changed.and(unpaused)?,
             }
         }
         *held = index;
