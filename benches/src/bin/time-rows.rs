@@ -67,9 +67,17 @@ fn main() -> Result<ExitCode, ibtl_core::Error> {
     let (mode, names) = arguments
         .split_first()
         .map_or(("", &[][..]), |(mode, names)| (mode, names));
-    let rigs = Row::all()
-        .into_iter()
-        .filter(|row| names.contains(&row.to_string()));
+    let (requests, names) = match names.split_first() {
+        Some((count, names)) if mode == "run" => (count.parse().ok(), names),
+        _ => (None, names),
+    };
+    let rows = Row::all();
+    let is_row = |name: &&String| rows.iter().any(|row| row.to_string() == **name);
+    if let Some(name) = names.iter().find(|name| !is_row(name)) {
+        eprintln!("no row is named {name:?}: see `time-rows list`");
+        return Ok(ExitCode::from(2));
+    }
+    let rigs = (rows.into_iter()).filter(|row| names.contains(&row.to_string()));
     let rigs = rigs.map(|row| Ok((row.to_string().replace('/', "\t"), Rig::new(row)?)));
     let mut rigs = rigs.collect::<Result<Vec<_>, ibtl_core::Error>>()?;
     match mode {
@@ -78,7 +86,7 @@ fn main() -> Result<ExitCode, ibtl_core::Error> {
         "count" => rigs
             .iter_mut()
             .for_each(|(label, rig)| count_row(label, rig)),
-        "run" if let Some(Ok(requests)) = names.first().map(|count| count.parse()) => {
+        "run" if let Some(requests) = requests => {
             rigs.iter_mut().for_each(|(_, rig)| run_past(requests, rig));
         }
         _ => {

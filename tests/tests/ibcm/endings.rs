@@ -2,6 +2,13 @@
 
 use crate::rig::*;
 
+#[track_caller]
+fn assert_one_request_was_answered(wire: &Wire) {
+    let [requests, replies] = [DisconnectRequest::ID, DisconnectReply::ID]
+        .map(|kind| Vec::from_iter(wire.of(kind).iter().map(|it| it.mad.transaction_id())));
+    assert_eq!((requests.len(), &requests), (1, &replies));
+}
+
 #[test]
 fn either_side_disconnects_and_both_queue_pairs_are_flushed_and_later_reused() {
     across_chips(|rig| {
@@ -11,7 +18,9 @@ fn either_side_disconnects_and_both_queue_pairs_are_flushed_and_later_reused() {
             rig.exchange(&ends);
             ends.iter()
                 .for_each(|end| end.qp.post_receive(end.pd.buffer(8).unwrap()).unwrap());
+            let wire = rig.tap(|_| true);
             rig.testbed.block_on(connections.remove(first).disconnect());
+            assert_one_request_was_answered(&wire);
             assert_eq!(
                 rig.testbed.block_on(connections[0].closed()),
                 Error::Disconnected
@@ -219,9 +228,7 @@ fn a_request_to_disconnect_that_comes_in_place_of_the_rtu_is_answered() {
         let ((), passive) = rig.testbed.block_on(zip(briefly, rig.answer(&far)));
         assert_eq!(passive.unwrap_err(), Error::Disconnected);
         assert_eq!(far.qp.state(), QpState::Error);
-        let [requests, replies] = [DisconnectRequest::ID, DisconnectReply::ID]
-            .map(|kind| Vec::from_iter(wire.of(kind).iter().map(|it| it.mad.transaction_id())));
-        assert_eq!((requests.len(), &requests), (1, &replies));
+        assert_one_request_was_answered(&wire);
     });
 }
 

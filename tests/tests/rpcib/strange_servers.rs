@@ -141,14 +141,20 @@ fn errors_and_replies_that_do_not_fit_their_call_end_it_at_once() {
 
 #[test]
 fn a_write_chunk_has_room_for_padding_which_the_server_may_count() {
-    for (len, written) in (5..8).flat_map(|len| [(len, len), (len, 8)]) {
+    // The last sink of each three has no room to offer.
+    let cases = (5..8).flat_map(|len| [(len, 8, len), (len, 8, 8), (len, len, len)]);
+    for (len, room, written) in cases {
         let rig = Rig::new(ACROSS[len % 2]);
-        let (client, mut sink) = (client(&rig), rig.near.bulk(7).unwrap());
+        let (client, pd) = (client(&rig), rig.near.pd(rig.node(0).hca()).unwrap());
+        let mut sink = match room == len {
+            true => Bulk::from(pd.buffer(len).unwrap()),
+            false => rig.near.bulk(len).unwrap(),
+        };
         {
             let mut call = pin!(client.prepare(READ).receiving(&mut sink).call(&()));
             let server = Raw::server(&rig, call.as_mut());
             let sent = server.receive().unwrap();
-            assert_eq!((&sent[4..7], sent[8]), (&[0, 1, 1][..], 8));
+            assert_eq!((&sent[4..7], sent[8]), (&[0, 1, 1][..], room as u32));
             let at = address(&sent[7..]);
             server.write(at, &pattern(written)).unwrap();
             server.send(&[
@@ -161,6 +167,21 @@ fn a_write_chunk_has_room_for_padding_which_the_server_may_count() {
             assert_eq!(rig.run(call), Ok((BulkHere, 3u32)));
         }
         assert_eq!(sink[..], pattern(len));
+    }
+}
+
+#[test]
+fn a_read_chunk_leaves_its_padding_out_and_none_goes_inline() {
+    for len in 5..8 {
+        let rig = Rig::new(ACROSS[len % 2]);
+        let (client, mut source) = (client(&rig), rig.bulk(&pattern(len)));
+        let call = client.prepare(REVERSE).sending(&mut source);
+        let mut call = pin!(call.call::<()>(&(1u32, BulkHere, 2u32)));
+        let server = Raw::server(&rig, call.as_mut());
+        let sent = server.receive().unwrap();
+        assert_eq!(sent[7], len as u32);
+        assert!(sent.ends_with(&[1, len as u32, 2]), "{sent:?}");
+        assert_eq!(server.read(address(&sent[6..]), len), Ok(pattern(len)));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Selective signalling, full queues, and rings and counters that wrap.
 
+use ibtl_sim::Chip;
+
 use crate::rig::*;
 
 fn writes(end: &End, count: usize, to: &RemoteRegion) -> impl Iterator<Item = SendRequest> + use<> {
@@ -187,13 +189,49 @@ fn traffic_goes_on_as_the_16_bit_counters_wrap(rig: &Rig) {
     stream_past(rig, 1 << 16);
 }
 
-/// Unoptimised, this would take the better part of an hour.
+/// One message at a time takes a shared receive queue, the arming of a CQ and the event queue along.
+fn notify_past(chip: Chip, count: u32) {
+    let rig = Rig::new(chip, chip);
+    let node = &rig.a;
+    let (srq, cq) = (node.pd.create_srq(3, 1), node.hca.create_cq(4));
+    let (srq, cq, sizes) = (srq.unwrap(), cq.unwrap(), QpSizes::new(1, 1));
+    let qp = (node.pd).create_qp_with_srq(Transport::Rc, sizes, &cq, &cq, &srq);
+    let (a, b) = (
+        node.end(Transport::Rc, sizes),
+        node.end_of(qp.unwrap(), &cq),
+    );
+    rig.join(&a.qp, &b.qp, &QpAttributes::new());
+    let calls = Events::new();
+    let call = calls.handler();
+    cq.set_completion_handler(move || call(()));
+    let (mut source, mut sink) = (a.buffer(4), b.buffer(4));
+    for number in 0..count + 8 {
+        srq.post_receive(sink).unwrap();
+        cq.arm(Notify::Any).unwrap();
+        source.copy_from_slice(&number.to_be_bytes());
+        a.post(SendRequest::send(source));
+        a.settle();
+        assert_eq!(calls.take().len(), 1, "message {number}");
+        (source, sink) = (a.take(), b.take());
+        assert_eq!(*sink, number.to_be_bytes());
+    }
+}
+
+#[test]
+fn shared_receives_and_events_go_on_as_the_16_bit_counters_wrap() {
+    for &chip in Chip::ONE_PER_DRIVER {
+        notify_past(chip, 1 << 16);
+    }
+}
+
+/// Unoptimised, this would take hours.
 #[cfg(not(debug_assertions))]
 #[test]
 #[ignore = "needs minutes"]
 fn traffic_goes_on_as_the_24_bit_counters_wrap() {
-    for &chip in ibtl_sim::Chip::ONE_PER_DRIVER {
+    for &chip in Chip::ONE_PER_DRIVER {
         stream_past(&Rig::new(chip, chip), 1 << 24);
+        notify_past(chip, 1 << 24);
     }
 }
 
