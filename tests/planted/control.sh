@@ -18,7 +18,7 @@ precede mlx-common/src/memory/key.rs 'mpt::START.set(&mut image, start);' \
     'mpt::LOCAL_READ.set(&mut image, false);'
 
 bug cq-freed-under-the-card both lifetimes::handles_drop
-swap mlx-common/src/queue/cq/mod.rs '!was_destroyed' 'false'
+swap mlx-common/src/queue/cq/mod.rs 'self.number.is_held()' 'false'
 
 # A queue's MTT entries are written anew while the card has them cached.
 bug live-mtts-reused hermon rc::both_ends

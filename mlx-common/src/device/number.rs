@@ -179,7 +179,8 @@ impl<H: Host> Number<H> {
         self.number
     }
 
-    /// Whether it has not been released. A destroy that a logger has unwound from leaves it so.
+    /// Whether it is yet to be released. That tells a destroy that a logger has unwound from whether
+    /// the card has let go, so nothing may log between the card's answer and the release.
     pub(crate) fn is_held(&self) -> bool {
         self.held.load(Ordering::Acquire)
     }

@@ -233,8 +233,8 @@ unsafe impl<C: SrqChip> SharedReceiveQueue for Srq<C> {
             return Err(error);
         }
         self.chip.device().delist(self);
-        self.buffer.unmap();
         self.number.release();
+        self.buffer.unmap();
         for slot_use in &mut self.pool.lock(host).uses {
             if let Use::Posted { id } = core::mem::replace(slot_use, Use::Free { next: 0 }) {
                 returned.push(flushed(id, Qpn::default(), Opcode::Receive));

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use ibtl_ci::driver::Adapter;
 use ibtl_ci::sync::sleep;
-use ibtl_ci::{Access, PAGE_SIZE};
+use ibtl_ci::{Access, Error, PAGE_SIZE};
 use ibtl_core::{Framework, Hca};
 use ibtl_sim::CardFault;
 use log::Level;
@@ -31,14 +32,19 @@ impl log::Log for Logger {
     fn flush(&self) {}
 }
 
-/// Runs `action` up to its first message of `level`, and checks that no page was freed.
+/// Runs `action` up to its first message of `level`.
 #[track_caller]
-fn frees_nothing<T>(rig: &Rig, level: Level, action: impl FnOnce() -> T) {
+fn cut_short<T>(level: Level, action: impl FnOnce() -> T) {
     _ = log::set_logger(&Logger);
     log::set_max_level(log::LevelFilter::Debug);
-    let pages = rig.host.live_pages();
     PANICS_AT.set(Some(level));
     assert!(catch_unwind(AssertUnwindSafe(action)).is_err());
+}
+
+#[track_caller]
+fn frees_nothing<T>(rig: &Rig, level: Level, action: impl FnOnce() -> T) {
+    let pages = rig.host.live_pages();
+    cut_short(level, action);
     assert!(rig.host.live_pages() >= pages);
 }
 
@@ -93,21 +99,44 @@ fn memory_whose_revocation_hangs_is_not_freed_before_the_reset() {
     });
 }
 
+/// Makes a queue, and gives the call that destroys it. Keep that until the adapter is shut down.
+fn queue_to_destroy(adapter: &dyn Adapter, is_srq: bool) -> impl Fn() -> Result<(), Error> + use<> {
+    let pd = adapter.allocate_pd().unwrap();
+    // SAFETY: the caller keeps the queues until the adapter has been shut down.
+    let (cq, srq) = unsafe { (adapter.create_cq(1), adapter.create_srq(pd, 1, 1)) };
+    let (cq, srq) = (cq.unwrap(), srq.unwrap());
+    move || match is_srq {
+        true => srq.destroy(&mut Vec::new()),
+        false => cq.destroy(),
+    }
+}
+
+#[test]
+fn a_queue_that_the_card_has_given_up_is_not_asked_for_again() {
+    for is_shared_receive_queue in [false, true] {
+        on_each_card(|rig| {
+            let adapter = rig.attach();
+            let destroy = queue_to_destroy(&*adapter, is_shared_receive_queue);
+            let memory = adapter.allocate_dma(PAGE_SIZE).unwrap();
+            drop(register(&*adapter, adapter.allocate_pd().unwrap(), &*memory, 1).unwrap());
+            // The command after the queue's own takes the dropped key back.
+            rig.fail_command(1);
+            cut_short(Level::Debug, &destroy);
+            let again = destroy();
+            adapter.shut_down().unwrap();
+            assert_eq!(again, Ok(()));
+        });
+    }
+}
+
 #[test]
 fn a_queue_whose_destruction_is_cut_short_does_not_pass_for_destroyed() {
     for is_shared_receive_queue in [false, true] {
         on_each_card(|rig| {
             let adapter = rig.attach();
-            let pd = adapter.allocate_pd().unwrap();
-            // SAFETY: the queues are kept until the adapter has been shut down.
-            let (cq, srq) = unsafe { (adapter.create_cq(1), adapter.create_srq(pd, 1, 1)) };
-            let (cq, srq) = (cq.unwrap(), srq.unwrap());
-            let destroy = || match is_shared_receive_queue {
-                true => srq.destroy(&mut Vec::new()),
-                false => cq.destroy(),
-            };
+            let destroy = queue_to_destroy(&*adapter, is_shared_receive_queue);
             rig.inject(CardFault::HungCommand);
-            frees_nothing(rig, Level::Error, destroy);
+            frees_nothing(rig, Level::Error, &destroy);
             let again = destroy();
             adapter.shut_down().unwrap();
             assert!(again.is_err() && destroy().is_ok());

@@ -285,8 +285,8 @@ unsafe impl<C: CqChip> CompletionQueue for Cq<C> {
                 .inspect_err(|_| self.polled.lock(host).is_destroyed = was_destroyed)?;
         }
         self.chip.device().delist(self);
-        rings.iter().for_each(|(_, buffer)| buffer.unmap());
         self.number.release();
+        rings.iter().for_each(|(_, buffer)| buffer.unmap());
         Ok(())
     }
 }
