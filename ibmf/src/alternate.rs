@@ -152,8 +152,9 @@ impl Keyholder {
                     channel.close(error.into());
                     return Err(error.into());
                 }
-                // One that the card has stopped instead is started again, with the old keys.
-                unpaused => changed.and(unpaused)?,
+                // One that the card has stopped instead is started again, maybe already with the old keys.
+                Err(error) if keys != channel.keys() => return Err(error.into()),
+                _ => changed?,
             }
         }
         *held = index;

@@ -163,7 +163,7 @@ impl Adapters {
         timeout: &mut Duration,
     ) -> Result<Arc<Caller>, Error> {
         let callers = self.callers();
-        let is_known = |it: &&Arc<Caller>| callers.len() == 1 || it.has_link(peer);
+        let is_known = |it: &&Arc<Caller>| callers.len() == 1 || it.is_connected_to(peer);
         let known = tied_to(&callers, data).or_else(|| callers.iter().find(is_known));
         if let Some(caller) = known.filter(|it| !it.site.is_spent()) {
             return Ok(Arc::clone(caller));

@@ -89,8 +89,11 @@ impl Caller {
         self.with(|table| table.links.len())
     }
 
-    pub fn has_link(&self, peer: &Peer) -> bool {
-        self.with(|table| table.by_name.contains_key(&peer.name))
+    pub fn is_connected_to(&self, peer: &Peer) -> bool {
+        self.with(|table| {
+            let link = (table.by_name.get(&peer.name)).and_then(|&id| table.links.get(id));
+            link.is_some_and(|it| it.open.is_some())
+        })
     }
 
     /// Runs `change` under the lock, and then wakes those whom it named.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_lite::future::or;
+use futures_lite::future::{or, zip};
 use hermon_driver::Hermon;
 use ibtl_core::Hca;
 use ibtl_sim::{CardFault, Chip, Testbed};
@@ -149,9 +149,11 @@ fn a_second_adapter_serves_at_once_and_carries_the_calls_that_the_first_cannot()
     );
     testbed.run_until_idle();
     machine.reverse(&client, &mut second, &mut sink).unwrap();
-    let refusal = machine.reverse(&client, &mut first, &mut sink);
+    // The doomed connection from the first draws no other call.
+    let tied = client.prepare(READ).receiving(&mut first);
+    let (refusal, other) = testbed.block_on(zip(tied.call::<()>(&()), echo(&client, b"x")));
     assert!(matches!(refusal, Err(Error::Connect(_))), "{refusal:?}");
-    assert_eq!(first.len(), 64);
+    assert_eq!((other, first.len()), (Ok(()), 64));
 }
 
 #[test]
