@@ -97,8 +97,7 @@ unsafe impl<H: Host, Q: QpChip<Host = H>> Adapter for Driver<H, Q> {
 
     fn interrupt(&self) -> bool {
         let card = self.device.card();
-        // A card that is being reset must be left alone.
-        if card.is_silent() || (self.shares_intx && !self.device.chip.acknowledge_intx()) {
+        if !card.visit(|| !self.shares_intx || self.device.chip.acknowledge_intx()) {
             return false;
         }
         self.interrupts.fetch_add(1, Ordering::Relaxed);

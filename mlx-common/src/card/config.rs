@@ -125,7 +125,7 @@ impl<H: Host> Card<H> {
         }
         // A pin that cannot be masked has to be lowered until the card is closed or reset.
         if self.family.masks_intx || self.host.interrupts() != Interrupts::Intx {
-            self.set_silent();
+            self.silence_handlers();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod config;
 mod dma;
+mod handlers;
 mod registers;
 mod reset;
 
@@ -19,6 +20,7 @@ pub use registers::Registers;
 pub(crate) use reset::Claim;
 
 use crate::chip::Family;
+use handlers::Handlers;
 
 /// What every read of a card that has left the bus gives.
 pub(crate) const ALL_ONES: u32 = u32::MAX;
@@ -33,14 +35,13 @@ const FAILED: u32 = 1 << 1;
 const STOPPING: u32 = 1 << 2;
 /// The card is known to do no more DMA.
 const STOPPED: u32 = 1 << 3;
-/// The teardown has made sure that it raises no more interrupts.
-const SILENT: u32 = 1 << 4;
 
 /// A card, whatever its firmware is doing.
 pub struct Card<H: Host> {
     host: Arc<H>,
     family: &'static Family,
     state: AtomicU32,
+    handlers: Handlers,
     failure: SpinLock<Option<&'static str>>,
     /// Dropped memory that the card may still be using.
     quarantine: SpinLock<Vec<H::Memory>>,
@@ -54,6 +55,7 @@ impl<H: Host> Card<H> {
             host,
             family,
             state: AtomicU32::new(STARTING),
+            handlers: Handlers::new(),
             failure: SpinLock::new(None),
             quarantine: SpinLock::default(),
             news: Signal::new(),
@@ -86,14 +88,6 @@ impl<H: Host> Card<H> {
 
     pub(crate) fn is_stopped(&self) -> bool {
         self.state.load(Ordering::Acquire) & STOPPED != 0
-    }
-
-    pub(crate) fn is_silent(&self) -> bool {
-        self.state.load(Ordering::Acquire) & SILENT != 0
-    }
-
-    fn set_silent(&self) {
-        self.state.fetch_or(SILENT, Ordering::AcqRel);
     }
 
     /// Refuses a verb on a card that is dead.
@@ -141,8 +135,7 @@ impl<H: Host> Card<H> {
 
     /// Records that DMA has ended, and frees the memory that was waiting for that.
     fn set_stopped(&self) {
-        self.state
-            .fetch_or(STOPPING | STOPPED | SILENT, Ordering::AcqRel);
+        self.state.fetch_or(STOPPING | STOPPED, Ordering::AcqRel);
         let freed = mem::take(&mut *self.quarantine.lock(self.host()));
         drop(freed);
     }

@@ -95,6 +95,7 @@ impl<H: Host> Card<H> {
 
     /// Gives up a card that holds none of our memory.
     pub(crate) fn release(&self, claim: &Claim<H>) {
+        self.silence_handlers();
         self.change_command(0, BUS_MASTER);
         self.set_stopped();
         if let Some(owner) = &claim.owner_semaphore {
@@ -118,9 +119,14 @@ impl<H: Host> Card<H> {
         if let Some(semaphore) = &claim.reset_semaphore {
             self.wait_for("the reset semaphore", || semaphore.read(0) == 0)?;
         }
+        // Handlers reach only a card that has run.
+        let has_handlers = self.is_stopping();
+        if has_handlers {
+            self.hush_handlers();
+        }
         claim.reset.write(0, RESET_VALUE);
-        if self.is_stopping() {
-            self.set_silent();
+        if has_handlers {
+            self.silence_handlers();
         }
         sleep(host, SETTLE);
 

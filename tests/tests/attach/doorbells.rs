@@ -1,4 +1,4 @@
-//! A teardown, and a doorbell that is on its way.
+//! A teardown, and a doorbell or an acknowledgement that is on its way.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -8,7 +8,7 @@ use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
-use ibtl_ci::{Caching, Host, Scheduler};
+use ibtl_ci::{Caching, Host, Interrupts, Scheduler};
 use ibtl_core::{
     AddressVector, Error, Framework, Lid, Notify, QpAttributes, QpSizes, QpState, Qpn, SendRequest,
     Transport,
@@ -18,8 +18,14 @@ use ibtl_sim::{Chip, Profile, Signalling, SimHost, SimMemory};
 use crate::rig::{Rig, attach};
 
 thread_local! {
-    /// Runs just before this thread's next doorbell.
-    static BEFORE_DOORBELL: Cell<Option<Box<dyn FnOnce()>>> = Cell::default();
+    /// Runs just before this thread's next doorbell or register write.
+    static BEFORE_WRITE: Cell<Option<Box<dyn FnOnce()>>> = Cell::default();
+}
+
+fn hesitate() {
+    if let Some(hesitation) = BEFORE_WRITE.take() {
+        hesitation();
+    }
 }
 
 struct Hesitant(Arc<SimHost>);
@@ -55,6 +61,10 @@ unsafe impl Host for Hesitant {
         self.0.map_bar(bar, offset, len, caching)
     }
 
+    fn interrupts(&self) -> Interrupts {
+        self.0.interrupts()
+    }
+
     fn allocate_dma(&self, len: usize) -> Option<SimMemory> {
         self.0.allocate_dma(len)
     }
@@ -65,6 +75,7 @@ unsafe impl Host for Hesitant {
     }
 
     unsafe fn write_register(&self, at: NonNull<u32>, value: u32) {
+        hesitate();
         // SAFETY: the contracts are the same.
         unsafe { self.0.write_register(at, value) }
     }
@@ -75,14 +86,12 @@ unsafe impl Host for Hesitant {
     }
 
     fn doorbell_barrier(&self) {
-        if let Some(hesitate) = BEFORE_DOORBELL.take() {
-            hesitate();
-        }
+        hesitate();
         self.0.doorbell_barrier();
     }
 }
 
-/// Holds `verb` just before its doorbell while `detach` runs, and says whether that overtook it.
+/// Holds `verb` just before its write while `detach` runs, and says whether that overtook it.
 fn is_overtaken(verb: &(dyn Fn() -> Result<(), Error> + Sync), detach: impl FnOnce()) -> bool {
     /// Long enough for a detach that does not wait.
     const PATIENCE: Duration = Duration::from_millis(300);
@@ -90,13 +99,13 @@ fn is_overtaken(verb: &(dyn Fn() -> Result<(), Error> + Sync), detach: impl FnOn
     let (tell, overtaken) = channel();
     thread::scope(|scope| {
         scope.spawn(move || {
-            BEFORE_DOORBELL.set(Some(Box::new(move || {
+            BEFORE_WRITE.set(Some(Box::new(move || {
                 is_held.send(()).unwrap();
                 tell.send(detached.recv_timeout(PATIENCE).is_ok()).unwrap();
             })));
             verb().unwrap();
         });
-        held.recv().expect("the verb rings no doorbell");
+        held.recv().expect("the verb writes no register");
         detach();
         let _ = is_detached.send(());
     });
@@ -138,6 +147,26 @@ fn a_detach_waits_for_a_doorbell_that_is_on_its_way() {
         assert!(!is_overtaken(&verb, detach), "{name}");
         assert_eq!(verb(), Err(Error::AdapterGone), "{name}");
         drop((buffers, qp, srq, cq, pd));
+        hca.framework().run_deferred();
+    }
+}
+
+#[test]
+fn a_detach_waits_for_an_interrupt_that_is_being_acknowledged() {
+    let cases = Chip::ALL.iter().flat_map(|&it| [(it, false), (it, true)]);
+    for (chip, needs_reset) in cases {
+        let rig = Rig::new(chip, Signalling::Intx, 0);
+        let host = Arc::new(Hesitant(rig.host.clone()));
+        let adapter = attach(chip, host.clone(), &Profile::default()).unwrap();
+        let hca = Framework::new(host).attach(adapter).unwrap();
+        let left = needs_reset.then(|| hca.create_cq(1).unwrap());
+        let interrupt = || {
+            hca.interrupt();
+            Ok(())
+        };
+        let detach = || hca.detach().unwrap();
+        assert!(!is_overtaken(&interrupt, detach), "{chip}, {needs_reset}");
+        drop(left);
         hca.framework().run_deferred();
     }
 }
