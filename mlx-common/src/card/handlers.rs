@@ -49,6 +49,8 @@ struct Visit<'a, H: Host>(&'a Card<H>);
 impl<H: Host> Drop for Visit<'_, H> {
     fn drop(&mut self) {
         let Self(card) = self;
+        // This sends the acknowledgement ahead of the reset.
+        card.host().doorbell_barrier();
         if card.handlers.state.fetch_sub(VISITOR, Ordering::AcqRel) & (SILENT | HUSHED) != 0 {
             card.news.raise(card.host());
         }
@@ -78,6 +80,7 @@ impl<H: Host> Card<H> {
         // A handler on another CPU may have come in just before. It waits for nothing.
         let have_left = || Ok((state.load(Ordering::Acquire) < VISITOR).then_some(()));
         let _ = self.poll(Duration::MAX, have_left);
+        self.host().doorbell_barrier();
     }
 }
 
