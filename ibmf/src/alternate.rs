@@ -143,23 +143,33 @@ impl Keyholder {
         let keys = keys.unwrap_or_else(|| channel.keys());
         let index = pkey_index(&site.hca().pkeys(site.number)?, keys.pkey)?;
         if (index, keys.qkey) != (*held, channel.keys().qkey) {
-            site.hca().insist(|| self.qp.pause(false))?;
-            let changed =
-                self.change_drained(&QpAttributes::new().pkey_index(index).qkey(keys.qkey));
-            match site.hca().insist(|| self.qp.unpause()) {
-                // It would take sends, and complete none.
-                Err(error) if self.is_paused() => {
-                    channel.close(error.into());
-                    return Err(error.into());
-                }
-                // One that the card has stopped instead is started again, maybe already with the old keys.
-                Err(error) if keys != channel.keys() => return Err(error.into()),
-                _ => changed?,
+            match self.change(
+                channel,
+                &QpAttributes::new().pkey_index(index).qkey(keys.qkey),
+            ) {
+                // The card may have stopped it. One that is flushed starts again, with the channel's
+                // keys and their present index.
+                Err(_) if keys == channel.keys() => site.hca().insist(|| self.qp.flush())?,
+                changed => changed?,
             }
         }
         *held = index;
         channel.set_keys(keys);
         Ok(())
+    }
+
+    fn change(&self, channel: &Channel, changes: &QpAttributes) -> Result<(), ibtl_core::Error> {
+        let hca = self.qp.hca();
+        hca.insist(|| self.qp.pause(false))?;
+        let changed = self.change_drained(changes);
+        let unpaused = hca.insist(|| self.qp.unpause());
+        // It would take sends, and complete none.
+        if let Err(error) = unpaused
+            && self.is_paused()
+        {
+            channel.close(error.into());
+        }
+        changed.and(unpaused)
     }
 
     fn is_paused(&self) -> bool {

@@ -193,3 +193,28 @@ fn a_change_of_keys_succeeds_whichever_of_its_commands_is_refused() {
         }
     });
 }
+
+#[test]
+fn one_that_the_card_stops_as_its_partition_moves_starts_again_in_that_partition() {
+    for sends_only in [false, true] {
+        across_chips(|rig| {
+            let (partition, node) = (PKey::new(0x8005), rig.testbed.node(0));
+            rig.write(&PKeyTable::from_iter([PKey::DEFAULT, partition]));
+            let ours = (rig.near.create_alternate_qp(Framing::Mad, partition, KEY)).unwrap();
+            let mut set = Mad::set(0, &PKeyTable::from_iter([partition, PKey::DEFAULT]));
+            assert_eq!(rig.near.hca().process_mad(1, None, &mut set), Ok(true));
+            node.inject(CardFault::FailedQueuePair {
+                port: 1,
+                qpn: ours.qpn(),
+                sends_only,
+            });
+            rig.testbed.run_until_idle();
+            let packets = rig.tap();
+            for _ in 0..2 {
+                ours.send(&rig.to_far(), mad(Method::SEND, 0)).unwrap();
+                rig.testbed.run_until_idle();
+            }
+            assert_eq!(packets.take().pop().unwrap().0.bth.pkey, partition);
+        });
+    }
+}
