@@ -191,6 +191,7 @@ pub unsafe trait Host: Scheduler {
 
     /// The card sees earlier stores to DMA memory before a later write to an uncached register.
     /// After a doorbell, it also sends that doorbell ahead of those of a lock's next holder.
+    /// It is called in interrupts too.
     #[inline]
     fn doorbell_barrier(&self) {
         barrier::doorbell();
